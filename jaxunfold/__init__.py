@@ -1,0 +1,28 @@
+"""Unbinned, high-dimensional unfolding of collider data in JAX."""
+
+import importlib
+from typing import Any
+
+# Resolved on first use, so that `--help` and reading a file do not wait for JAX.
+_EXPORTS = {
+    "Events": "data.events",
+    "InputError": "errors",
+    "Jets": "physics.jets",
+    "Level": "data.events",
+    "Result": "analysis.result",
+    "fit": "generative.fitting",
+    "get_config": "config.loading",
+    "load": "generative.model",
+    "read": "data.eventfile",
+}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

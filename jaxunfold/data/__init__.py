@@ -1,0 +1,1 @@
+"""The event container, its file format, packing and the shipped samples."""

@@ -1,0 +1,208 @@
+"""The event container that holds both inputs and results."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import InitVar, dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from numpy.typing import ArrayLike
+
+from jaxunfold.data import checks
+from jaxunfold.errors import InputError
+from jaxunfold.physics.jets import Jets, Rows
+
+LEVELS = ("part", "reco")
+_UNSET: Any = None  # Replaced by an array on construction.
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """Events at particle or detector level: constituents, named features, or both.
+
+    Rows that did not pass are blanked (no constituents, NaN features), so whatever they held
+    can reach no result. A jet without constituents has not passed.
+    """
+
+    jets: Jets | None = None
+    features: Mapping[str, np.ndarray] = field(default_factory=dict)
+    passed: Bool[np.ndarray, " events"] = _UNSET
+
+    def __post_init__(self) -> None:
+        if self.jets is None and not self.features:
+            raise InputError("a level needs constituents (counts, pt, eta, phi) or features.")
+        size = len(self.jets) if self.jets is not None else np.size([*self.features.values()][0])
+        passed = np.ones(size, bool) if self.passed is None else checks.mask(self.passed, size)
+        if self.jets is not None:
+            passed = passed & (self.jets.counts > 0)
+            if self.jets.counts[~passed].any():
+                object.__setattr__(self, "jets", self.jets.keep(passed))
+        features = {
+            checks.name(name): checks.column(f"features/{name}", values, size)
+            for name, values in self.features.items()
+        }
+        if not passed.all():
+            features = {name: np.where(passed, values, np.nan) for name, values in features.items()}
+        object.__setattr__(self, "features", features)
+        object.__setattr__(self, "passed", passed)
+
+    @classmethod
+    def from_table(cls, columns: Mapping[str, ArrayLike], sentinel: float) -> Self:
+        """From columns in which a row filled with `sentinel` (NaN too) is a missing event."""
+        table = cls(features={name: np.asarray(values) for name, values in columns.items()})
+        return replace(table, passed=~checks.sentinel_rows(table.features, sentinel))
+
+    def __len__(self) -> int:
+        return len(self.passed)
+
+    def __getitem__(self, rows: Rows) -> "Level":
+        jets = None if self.jets is None else self.jets[rows]
+        features = {name: values[rows] for name, values in self.features.items()}
+        return Level(jets, features, self.passed[rows])
+
+    def take(self, index: Int[np.ndarray, " rows"]) -> "Level":
+        """The rows at `index`. An index that is negative or past the end has not passed."""
+        found = (index >= 0) & (index < len(self))
+        taken = self[np.where(found, index, 0)]
+        return replace(taken, passed=taken.passed & found)
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """Every array, under its name in an event file."""
+        columns = {"passed": self.passed}
+        if self.jets is not None:
+            columns |= {name: getattr(self.jets, name) for name in ("counts", "pt", "eta", "phi")}
+        return columns | {f"features/{name}": values for name, values in self.features.items()}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Events:
+    """Events paired by row. A fake passes at detector level alone, a miss at particle level alone.
+
+    Results add `source` (the input row behind each row), `replicas` ([k, events] alternative
+    weights for each source of uncertainty), `variations` (replicas with rows of their own),
+    `extras` (a method's further arrays, of any shape) and `metadata` (anything JSON can hold).
+    """
+
+    part: Level | None = None
+    reco: Level | None = None
+    weights: Float[np.ndarray, " events"] = _UNSET
+    radius: float = 0.4
+    source: Int[np.ndarray, " events"] | None = None
+    replicas: Mapping[str, np.ndarray] = field(default_factory=dict)
+    variations: Mapping[str, tuple["Events", ...]] = field(default_factory=dict)
+    extras: Mapping[str, np.ndarray] = field(default_factory=dict)
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    first_row: InitVar[int] = 0  # Where these rows start in their file, for messages.
+
+    def __post_init__(self, first_row: int) -> None:
+        sizes = {name: len(level) for name, level in self.levels().items()}
+        if not sizes:
+            raise InputError("there is neither a part nor a reco level. Give at least one.")
+        if len(set(sizes.values())) > 1:
+            raise InputError(
+                f"part has {sizes['part']} rows and reco has {sizes['reco']}. Levels pair by row: "
+                "keep a row for a missing jet and mark it in `passed`."
+            )
+        if not 0 < self.radius < np.inf:
+            raise InputError(f"radius is {self.radius}. Give the jet radius, such as 0.4.")
+        size = max(sizes.values())
+        weights = np.ones(size) if self.weights is None else self.weights
+        weights = checks.column("weights", weights, size).astype(np.float64, copy=False)
+        object.__setattr__(self, "weights", weights)
+        checks.weights("weights", weights, size, first_row)
+        for family, replicas in self.replicas.items():
+            checks.weights(f"replicas/{checks.name(family)}", replicas, size, first_row)
+        if self.source is not None:
+            checks.column("source", self.source, size)
+        for name, level in self.levels().items():
+            checks.features(name, level.features, level.passed, first_row)
+            if level.jets is not None:
+                checks.constituents(name, level.jets, first_row)
+
+    @classmethod
+    def pair(cls, part: Level, reco: Level, match: ArrayLike, radius: float = 0.4) -> Self:
+        """Pair each detector-level row with the particle-level row that `match` names.
+
+        An index that is negative or past the end makes a fake. Particle-level rows that nothing
+        points to follow at the end, as misses.
+        """
+        index = checks.column("match", match, len(reco))
+        if index.dtype.kind == "f":
+            raise InputError("match must hold integers. Use -1 for a jet without a match.")
+        index = index.astype(np.int64)
+        matched, uses = np.unique(index[(index >= 0) & (index < len(part))], return_counts=True)
+        if (uses > 1).any():
+            raise InputError(
+                f"match points to particle-level row {matched[uses.argmax()]} more than once, "
+                "which would count it twice. Keep the best match and set the others to -1."
+            )
+        missed = np.setdiff1d(np.arange(len(part)), matched)
+        part_rows = np.concatenate([index, missed])
+        return cls(part.take(part_rows), reco.take(np.arange(len(part_rows))), radius=radius)
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def __repr__(self) -> str:
+        passing = "".join(f", {n}: {lv.passed.sum()} pass" for n, lv in self.levels().items())
+        return f"{type(self).__name__}({len(self)} events{passing})"
+
+    def __getitem__(self, rows: Rows) -> Self:
+        """Some of the rows. Variations and extras, whose rows are their own, stay behind."""
+        return type(self)(
+            part=None if self.part is None else self.part[rows],
+            reco=None if self.reco is None else self.reco[rows],
+            weights=self.weights[rows],
+            radius=self.radius,
+            source=None if self.source is None else self.source[rows],
+            replicas={family: values[:, rows] for family, values in self.replicas.items()},
+            metadata=self.metadata,
+        )
+
+    def levels(self) -> dict[str, Level]:
+        return {name: getattr(self, name) for name in LEVELS if getattr(self, name) is not None}
+
+    def level(self, name: str) -> Level:
+        if name not in self.levels():
+            raise InputError(f"there is no {name}/ level. Give events that have one.")
+        return self.levels()[name]
+
+    def jets(self, level: str) -> Jets:
+        jets = self.level(level).jets
+        if jets is None:
+            raise InputError(
+                f"{level}/ has no constituents. Give events with {level}/counts, pt, eta and phi."
+            )
+        return jets
+
+    def census(self) -> dict[str, int]:
+        """How many events are matched, fakes, misses, and dropped for passing at neither level."""
+        part, reco = (
+            self.levels()[name].passed if name in self.levels() else np.zeros(len(self), bool)
+            for name in LEVELS
+        )
+        kinds = {
+            "matched": part & reco,
+            "fakes": ~part & reco,
+            "misses": part & ~reco,
+            "dropped": ~part & ~reco,
+        }
+        return {kind: int(rows.sum()) for kind, rows in kinds.items()}
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """Every array that grows with the rows (along its last axis), by its name in a file."""
+        columns = {"weights": self.weights}
+        if self.source is not None:
+            columns["source"] = self.source
+        for name, level in self.levels().items():
+            columns |= {f"{name}/{key}": values for key, values in level.columns().items()}
+        return columns | {f"replicas/{family}": values for family, values in self.replicas.items()}
+
+    def checksum(self) -> str:
+        """SHA-256 of the contents, wherever and however they are stored."""
+        digest = hashlib.sha256(repr(float(self.radius)).encode())
+        for name, values in sorted(self.columns().items()):
+            digest.update(name.encode())
+            digest.update(np.ascontiguousarray(values).data)
+        return digest.hexdigest()

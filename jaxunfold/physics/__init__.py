@@ -1,0 +1,1 @@
+"""Kinematics, coordinates and jet observables."""
