@@ -1,0 +1,1 @@
+"""Results, their histograms and the report."""

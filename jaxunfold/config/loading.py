@@ -1,0 +1,117 @@
+"""From a preset, a config file or command-line flags to validated settings."""
+
+import difflib
+import importlib
+import inspect
+import runpy
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ml_collections import ConfigDict
+from pydantic import ValidationError
+
+from jaxunfold.config.schema import Config
+from jaxunfold.errors import InputError, located
+
+# Each preset's module in this package has `preset(name, size, network) -> Config`.
+PRESETS = {"top": "generative_presets", "zjets": "generative_presets"}
+SIZES = ("quick", "medium", "paper")
+NETWORKS = ("transformer",)
+
+ConfigLike = str | ConfigDict | Config
+Schema = TypeVar("Schema", bound=Config)
+
+
+def get_config(spec: str) -> ConfigDict:
+    """An editable config from a preset or a file, with words after a colon: `top:paper`."""
+    name, words = spec.rsplit(":", 1) if ":" in spec else (spec, "")
+    if name in PRESETS:
+        module = importlib.import_module(f"{__package__}.{PRESETS[name]}")
+        return ConfigDict(module.preset(name, *_choose(words)).model_dump()).lock()
+    if not Path(name).is_file():
+        raise InputError(
+            f"config {name}: no such file. Give a config file or one of {', '.join(PRESETS)}."
+        )
+    with located(f"config {name}"):
+        try:
+            build = runpy.run_path(name).get("get_config")
+            if build is None:
+                raise InputError("it has no get_config(). Start from a copy of configs/top.py.")
+            config = build(words) if words or _needs_words(build) else build()
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"{type(error).__name__}: {error}") from None
+        if not isinstance(config, ConfigDict):
+            raise InputError("get_config() must return the ConfigDict.")
+    return config
+
+
+def _needs_words(build: Any) -> bool:
+    return any(p.default is p.empty for p in inspect.signature(build).parameters.values())
+
+
+def _choose(words: str) -> tuple[str, str]:
+    given = {word.strip().lower() for word in words.split(",")} - {""}
+    sizes, networks = given & set(SIZES), given & set(NETWORKS)
+    if given - sizes - networks or len(sizes) > 1 or len(networks) > 1:
+        raise InputError(
+            f"cannot use ':{words}'. Choose one size ({', '.join(SIZES)}) "
+            f"and one network ({', '.join(NETWORKS)})."
+        )
+    return next(iter(sizes), SIZES[0]), next(iter(networks), NETWORKS[0])
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted keys."""
+    flat = {}
+    for key, value in nested.items():
+        is_branch = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{key}.") if is_branch else {f"{prefix}{key}": value}
+    return flat
+
+
+def apply_flags(config: ConfigDict, flags: Sequence[str]) -> ConfigDict:
+    """A copy with each `--config.KEY=VALUE` set. Values stay text until `validate` types them."""
+    settings = config.to_dict()
+    known = flatten(settings)
+    words = iter(flags)
+    for flag in words:
+        if not flag.startswith("--config."):
+            raise InputError(f"unknown argument {flag}. Settings are given as --config.KEY=VALUE.")
+        key, equals, given = flag.removeprefix("--config.").partition("=")
+        if key not in known:
+            closest = difflib.get_close_matches(key, known, n=3, cutoff=0)
+            raise InputError(f"there is no config key {key}. Closest: {', '.join(closest)}.")
+        text = given if equals else next(words, None)
+        if text is None:
+            raise InputError(f"{flag} needs a value: {flag}=VALUE.")
+        *parents, leaf = key.split(".")
+        branch = settings
+        for parent in parents:
+            branch = branch[parent]
+        branch[leaf] = _flag_value(text, known[key])
+    return ConfigDict(settings)
+
+
+def _flag_value(text: str, current: object) -> object:
+    if isinstance(current, tuple | list):
+        items = (item.strip(" '\"") for item in text.strip("()[] ").split(","))
+        return tuple(item for item in items if item)
+    return None if text.lower() in ("", "none") else text
+
+
+def validate(config: ConfigLike, schema: type[Schema]) -> Schema:
+    """The frozen settings that the core works with."""
+    if isinstance(config, str):
+        config = get_config(config)
+    settings = config.model_dump() if isinstance(config, Config) else config.to_dict()
+    try:
+        return schema.model_validate(settings)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"]))
+        value = "" if isinstance(problem["input"], dict) else f" = {problem['input']!r}"
+        reason = problem["msg"].removeprefix("Value error, ")
+        raise InputError(f"config{'.' * bool(key)}{key}{value}: {reason}") from None

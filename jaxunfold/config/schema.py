@@ -1,0 +1,43 @@
+"""The settings that both methods share, frozen and validated."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Data(Settings):
+    simulation: str
+    measured: str | None = None
+    background: str | None = None
+
+
+class Schedule(Settings):
+    """How one network is trained."""
+
+    steps: PositiveInt
+    batch_size: PositiveInt
+    learning_rate: PositiveFloat
+    optimizer: Literal["adam", "lion", "muon"] = "adam"
+    decay: Literal["cosine", "linear", "constant"] = "cosine"
+    warmup: Fraction = 0.02
+    weight_decay: NonNegativeFloat = 0.0
+    clip_norm: PositiveFloat | None = 5.0
+    averaging: Fraction = 0.05  # The share of the steps that the averaged weights remember.
+    steps_per_dispatch: PositiveInt = 50
+    validations: PositiveInt = 10
+
+
+class Config(Settings):
+    """What every job has. Each method extends it."""
+
+    name: str
+    size: str
+    data: Data
+    seed: Seed = 0

@@ -1,0 +1,1 @@
+"""Generative unfolding in three stages: multiplicity, jet, constituents."""

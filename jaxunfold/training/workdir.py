@@ -1,0 +1,96 @@
+"""A workdir belongs to one config and one set of inputs."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from jaxunfold.config.loading import flatten
+from jaxunfold.config.schema import Config
+from jaxunfold.errors import InputError
+from jaxunfold.files import PathLike, write_json
+
+FORMAT = "jaxunfold-workdir"
+VERSION = 1
+MANIFEST = "run.json"
+_OUTPUTS = ("unfolded.h5", "metrics.json", "report.pdf", "checkpoints", "logs", "model")
+
+
+def provenance(config: Config, checksums: Mapping[str, str]) -> dict[str, Any]:
+    """What made a workdir or a result. `checksums` is keyed like `config.data`."""
+    return {
+        "config": config.model_dump(mode="json"),
+        "inputs": dict(checksums),
+        "versions": {name: version(name) for name in ("jaxunfold", "jax")},
+    }
+
+
+def read_manifest(workdir: Path) -> dict[str, Any]:
+    try:
+        manifest: dict[str, Any] = json.loads((workdir / MANIFEST).read_text())
+    except (OSError, ValueError):
+        manifest = {}
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise InputError(
+            f"{workdir} is not a workdir: it has no valid {MANIFEST}. "
+            "Give a folder made by `python -m jaxunfold.train`."
+        )
+    if manifest["version"] != VERSION:
+        raise InputError(
+            f"{workdir} has format version {manifest['version']} and this jaxunfold reads "
+            f"{VERSION}. Upgrade jaxunfold."
+        )
+    return manifest
+
+
+def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    before, now = flatten(stored["config"]), flatten(wanted["config"])
+    # Inputs are compared by content, so that a file may move but not change.
+    inputs = sorted({*stored["inputs"], *wanted["inputs"]})
+    paths = {f"data.{name}" for name in inputs}
+    return [
+        f"{key} was {before.get(key)!r}, now {now.get(key)!r}"
+        for key in {**before, **now}
+        if key not in paths and before.get(key) != now.get(key)
+    ] + [
+        f"data.{name} holds other events"
+        for name in inputs
+        if stored["inputs"].get(name) != wanted["inputs"].get(name)
+    ]
+
+
+@contextmanager
+def claim(path: PathLike, config: Config, checksums: Mapping[str, str]) -> Iterator[Path]:
+    """Create or reopen a workdir for this job, and keep other processes out of it."""
+    workdir = Path(path).expanduser()
+    wanted = {"format": FORMAT, "version": VERSION, **provenance(config, checksums)}
+    workdir.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(workdir / ".lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"{workdir} is in use by another run. Wait for it, or choose another --workdir."
+        ) from None
+    try:
+        if (workdir / MANIFEST).exists():
+            if changed := _differences(read_manifest(workdir), wanted):
+                more = f" and {len(changed) - 4} more" if len(changed) > 4 else ""
+                raise InputError(
+                    f"{workdir} was made with another config: {'; '.join(changed[:4])}{more}. "
+                    "Choose another --workdir, or restore the settings to resume."
+                )
+        elif taken := [name for name in _OUTPUTS if (workdir / name).exists()]:
+            raise InputError(
+                f"{workdir} already holds {taken[0]}, which is not from a jaxunfold run. "
+                "Choose another --workdir."
+            )
+        else:
+            write_json(workdir / MANIFEST, wanted)
+        yield workdir
+    finally:
+        lock.release()
