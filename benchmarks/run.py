@@ -1,0 +1,44 @@
+"""Time jaxunfold against its baselines, side by side. Needs `pip install ".[bench]"`."""
+
+import argparse
+import importlib
+import json
+from pathlib import Path
+
+from jaxunfold import command
+
+# Name: (module in this folder, function that takes the data folder and returns an Outcome).
+BENCHMARKS = {
+    "transformer-train": ("transformer", "training"),
+    "sample": ("transformer", "sampling"),
+    "observables": ("observables", "run"),
+}
+
+
+def print_table(rows: list[dict]) -> None:
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    cells = [[row.get(key, "") for key in columns] for row in rows]
+    lines = [columns, *([f"{c:.4g}" if isinstance(c, float) else str(c) for c in r] for r in cells)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    parser.add_argument(
+        "--data", type=Path, help="a folder with zjets.h5 and the like; default: shipped samples"
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"no benchmark {unknown.pop()}. Choose from {', '.join(BENCHMARKS)}.")
+    for name in arguments.names or BENCHMARKS:
+        module, function = BENCHMARKS[name]
+        outcome = getattr(importlib.import_module(module), function)(arguments.data)
+        print_table(outcome.rows)
+        print(json.dumps({"name": name, "ratio": outcome.ratio, **outcome.details}), flush=True)
+
+
+if __name__ == "__main__":
+    command.run(main)
