@@ -60,9 +60,9 @@ def steps(axes: Axes, edges: np.ndarray, heights: np.ndarray, **look: Any) -> An
 def _draw(axes: Axes, edges: np.ndarray, line: _Line, scale: np.ndarray | float = 1) -> Any:
     heights, errors = line.heights / scale, line.errors / scale
     if line.curve.role in ("result", "truth"):
-        band = (np.repeat(heights + sign * errors, 2) for sign in (-1, 1))
+        low, high = (np.repeat(heights + sign * errors, 2) for sign in (-1, 1))
         colour = line.look["color"]
-        axes.fill_between(np.repeat(edges, 2)[1:-1], *band, color=colour, alpha=0.18, linewidth=0)
+        axes.fill_between(np.repeat(edges, 2)[1:-1], low, high, color=colour, alpha=0.18, lw=0)
     return steps(axes, edges, heights, **line.look)
 
 
@@ -139,9 +139,9 @@ def draw_distribution(
     if len(lines) == 1:
         main = lowest = figure.add_subplot(place)
     else:
-        upper, lower = place.subgridspec(2, 1, height_ratios=(2.6, 1), hspace=0.04)
-        main = figure.add_subplot(upper)
-        lowest = figure.add_subplot(lower, sharex=main)
+        places = place.subgridspec(2, 1, height_ratios=(2.6, 1), hspace=0.04)
+        main = figure.add_subplot(places[0])
+        lowest = figure.add_subplot(places[1], sharex=main)
         main.tick_params(labelbottom=False)
         order = ("truth", "prior", "detector", "result")
         reference = min(lines, key=lambda line: order.index(line.curve.role))
@@ -161,9 +161,9 @@ def draw_distribution(
     return handles
 
 
-def caption_above(axes: Axes, text: str) -> None:
+def caption_above(axes: Axes, text: str, size: float = 14) -> None:
     # A fixed y spares matplotlib a costly search for the title's place.
-    axes.set_title(style.plain(text), loc="right", y=1, fontsize=14)
+    axes.set_title(style.plain(text), loc="right", y=1, fontsize=size)
 
 
 def _left_out(curves: Sequence[Curve]) -> str:

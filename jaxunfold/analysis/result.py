@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from jaxunfold.analysis import jet_sums
 from jaxunfold.analysis.binning import DEFAULT_BINS, default_edges
 from jaxunfold.analysis.histograms import (
     SQUARED_WEIGHTS,
@@ -95,18 +96,16 @@ class Result(Events):
         `observable` is a name, an array with a value for each row, or a function of a result
         that gives such an array; a tuple of these makes one axis each. `bins` is a number or
         the edges, and with several axes one number for all or a tuple with an entry for each.
-        Normalised values add up to 1.
+        Normalised values add up to 1. The names in `jet_sums.NAMES`, such as "eec", work too.
         """
         observables, binnings = _per_axis(observable, bins)
-        columns = self._columns(observables, level)
-        weights = self.weights * self.level(level).passed
         axes = tuple(
-            default_edges(values, int(binning), weights)
+            self._default_edges(each, int(binning), level)
             if isinstance(binning, int | np.integer) and binning > 0
             else checked_edges(binning)
-            for values, binning in zip(columns, binnings, strict=True)
+            for each, binning in zip(observables, binnings, strict=True)
         )
-        filling = self._filling(columns, axes, level)
+        filling = self._filling(observables, axes, level)
         cells = filling @ self.weights
         draws = {
             family: [filling @ replica for replica in np.atleast_2d(replicas)]
@@ -123,8 +122,7 @@ class Result(Events):
                     "not cover. Give a function that computes the array from a result."
                 )
             draws.setdefault(family, []).extend(
-                member._filling(member._columns(observables, level), axes, level) @ member.weights
-                for member in members
+                member._filling(observables, axes, level) @ member.weights for member in members
             )
         spreads |= {family: ReplicaSpread(np.stack(sums), cells) for family, sums in draws.items()}
         for family, replicas in self.replicas.items():
@@ -202,12 +200,27 @@ class Result(Events):
             for each in observables
         ]
 
+    def _is_jet_sum(self, observable: Observable, level: str) -> bool:
+        named = isinstance(observable, str) and observable in jet_sums.NAMES
+        return named and observable not in self.level(level).features
+
+    def _default_edges(self, observable: Observable, bins: int, level: str) -> np.ndarray:
+        if self._is_jet_sum(observable, level):
+            return jet_sums.edges(str(observable), self.jets(level), self.radius, bins)
+        (values,) = self._columns([observable], level)
+        return default_edges(values, bins, self.weights * self.level(level).passed)
+
     def _filling(
-        self, columns: Sequence[np.ndarray], axes: Sequence[np.ndarray], level: str
+        self, observables: Sequence[Observable], axes: Sequence[np.ndarray], level: str
     ) -> sparse.csc_array:
         """The matrix [cells, rows] that turns weights into a histogram."""
+        if summed := [str(each) for each in observables if self._is_jet_sum(each, level)]:
+            if len(observables) > 1:
+                raise InputError(f"{summed[0]} has many values a jet. Histogram it alone.")
+            return jet_sums.fill(summed[0], self.jets(level), axes[0]).T
         passed = self.level(level).passed.astype(np.float64)
-        layout = (passed, find_cells(columns, axes), np.arange(len(self) + 1))
+        cells = find_cells(self._columns(observables, level), axes)
+        layout = (passed, cells, np.arange(len(self) + 1))
         return sparse.csc_array(layout, (count_cells(axes), len(self)))
 
 

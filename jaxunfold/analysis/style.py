@@ -1,5 +1,6 @@
 """The look of every figure: slides in mplhep's style, without touching global settings."""
 
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -11,6 +12,7 @@ from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.gridspec import GridSpec
+from matplotlib.rcsetup import cycler
 
 from jaxunfold.analysis import labels
 
@@ -26,7 +28,7 @@ _SETTINGS: Any = {
     "axes.labelsize": 19,
     "axes.titlesize": 15,
     "axes.linewidth": 1.2,
-    "axes.prop_cycle": mpl.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.formatter.limits": (-4, 5),
     "axes.formatter.useoffset": False,
     "legend.fontsize": 18,
@@ -57,8 +59,6 @@ class _StyledFigure(Figure):
 
     def _repr_png_(self) -> bytes:
         """Show in a notebook that has not imported pyplot."""
-        import io
-
         self.savefig(image := io.BytesIO(), format="png")
         return image.getvalue()
 

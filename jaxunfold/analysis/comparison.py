@@ -1,0 +1,174 @@
+"""A result together with the truth, detector level and prior that it is compared with."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Int
+
+from jaxunfold.analysis import jet_sums
+from jaxunfold.analysis.binning import DEFAULT_BINS, default_edges, table_edges
+from jaxunfold.analysis.histograms import Histogram
+from jaxunfold.analysis.labels import STAGE
+from jaxunfold.analysis.posterior import Posterior, correlation
+from jaxunfold.analysis.result import Result
+from jaxunfold.data.events import Events, Level
+from jaxunfold.physics.observables import NAMES
+
+_REWEIGHTING = ("omnifold", "ibu")
+
+
+def _same_events(first: Level, second: Level) -> bool:
+    """Whether two levels have something in common, and agree on all of it."""
+    pairs = [(v, second.features[k]) for k, v in first.features.items() if k in second.features]
+    if first.jets is not None and second.jets is not None:
+        # Sums, because the order of the constituents may differ.
+        pairs.append((first.jets.counts, second.jets.counts))
+        pairs.append((first.jets.sum(first.jets.pt), second.jets.sum(second.jets.pt)))
+    return bool(pairs) and all(np.allclose(a, b, equal_nan=True) for a, b in pairs)
+
+
+def _input_rows(result: Result, inputs: Events) -> Int[np.ndarray, " rows"] | None:
+    """The rows of `inputs` that the result speaks for, or None if it came from other events."""
+    if result.source is None or result.reco is None or inputs.reco is None:
+        return None
+    source = result.source.astype(np.int64)
+    rows = np.union1d(result.extras.get("input_rows", np.arange(len(inputs))), source)
+    if len(rows) == 0 or rows[0] < 0 or rows[-1] >= len(inputs):
+        return None
+    return rows.astype(np.int64) if _same_events(result.reco, inputs.reco[source]) else None
+
+
+def _measured_events(result: Result) -> Result:
+    """The detector level that a generative result repeats, each event once."""
+    first = np.unique(result.source_index, return_index=True)[1]
+    weights = result.source_sums(np.ones(len(result)))
+    return Result(reco=result.level("reco")[first], weights=weights, radius=result.radius)
+
+
+def _has(events: Events | None, level: str) -> bool:
+    found = None if events is None else events.levels().get(level)
+    return found is not None and bool(found.passed.any())
+
+
+class Comparison:
+    """`truth`, `detector` and `prior` are None where there is none.
+
+    Comparisons in `others` lend their truth and detector level, with the observables computed
+    so far, if they are the same.
+    """
+
+    def __init__(
+        self, result: Result, inputs: Events | None, others: Sequence["Comparison"] = ()
+    ) -> None:
+        self.result = result
+        self.method = str(result.metadata.get("method", "unknown"))
+        self.notes: list[str] = []
+        self._rows: np.ndarray | None = None
+        self._inputs = None if inputs is None else Result.from_events(inputs)
+        reweighted = self.method in _REWEIGHTING
+
+        if self._inputs is not None and not reweighted:
+            self._rows = _input_rows(result, self._inputs)
+            if self._rows is not None and len(self._rows) < len(self._inputs):
+                self._inputs = self._inputs[self._rows]
+        for other in others:
+            if self._inputs is not None and np.array_equal(self._rows, other._rows):  # type: ignore[arg-type]
+                self._inputs = other._inputs
+
+        self.truth = self._inputs if _has(self._inputs, "part") else None
+        self.detector = self._inputs if _has(self._inputs, "reco") else None
+        if not reweighted and self._rows is None and _has(result, "reco"):
+            self.detector = _measured_events(result)
+        self.prior = None
+        if "prior_weights" in result.extras:
+            weights = result.extras["prior_weights"]
+            self.prior = Result(part=result.part, weights=weights, radius=result.radius)
+        self.paired = self.truth is not None and self._rows is not None
+
+        if self.truth is None:
+            self.notes.append("There is no particle-level truth, so Δ cannot be measured.")
+        elif not reweighted and not self.paired:
+            self.notes.append(
+                "The truth file's detector level does not show the events that were unfolded. "
+                "Distributions are compared with all its rows; per-event checks are left out."
+            )
+        if self.truth is not None and not np.isclose(self.truth.radius, result.radius):
+            self.notes.append(
+                f"The jet radius is {result.radius:g} here and {self.truth.radius:g} in the truth."
+            )
+
+        part = result.level("part")
+        self.names = list(part.features)
+        if part.jets is not None:
+            # One-pass axes cost more than all the rest, and no page needs them.
+            computed = [*(name for name in NAMES if "onepass" not in name), *jet_sums.NAMES]
+            self.names = list(dict.fromkeys(computed + self.names))
+        for events, level in ((result, "part"), *self._references().values()):
+            found = {_counterpart(name, events, level) for name in self.names}
+            events.table([name for name in events.names(level) if name in found], level)
+
+    def _references(self) -> dict[str, tuple[Result, str]]:
+        roles = {"truth": self.truth, "detector": self.detector, "prior": self.prior}
+        return {
+            role: (events, "reco" if role == "detector" else "part")
+            for role, events in roles.items()
+            if events is not None
+        }
+
+    def edges(self, name: str) -> np.ndarray:
+        """Bins that suit the truth, or else the result."""
+        events = self.result
+        if self.truth is not None and (known := _counterpart(name, self.truth, "part")):
+            events, name = self.truth, known
+        if name not in events.names():
+            return jet_sums.edges(name, events.jets("part"), events.radius, DEFAULT_BINS)
+        if self.result.level("part").jets is None:
+            return table_edges(name, events.values(name), events.weights)
+        return default_edges(events.values(name), weights=events.weights)
+
+    def histograms(self, name: str, edges: np.ndarray) -> dict[str, Histogram]:
+        """Of the result, and of whichever of truth, detector level and prior has the observable."""
+        found = {"result": self.result.histogram(name, edges)}
+        for role, (events, level) in self._references().items():
+            if known := _counterpart(name, events, level):
+                found[role] = replace(events.histogram(known, edges, level=level), names=(name,))
+        return found
+
+    def posterior(self, name: str) -> Posterior | None:
+        """Each event's samples beside its truth, if there are such events."""
+        if (truth := self._true_values(name)) is None:
+            return None
+        place = np.searchsorted(self._rows, self.result.source)  # type: ignore[arg-type]
+        posterior = Posterior(
+            self.result.values(name), truth[place], place, self.result.weights, _is_angle(name)
+        )
+        return posterior if len(posterior) else None
+
+    def detector_correlation(self, name: str) -> float:
+        """Between the detector level and the truth, event by event."""
+        truth = self._true_values(name)
+        if truth is None or self.truth is None:
+            return np.nan
+        if (known := _counterpart(name, self.truth, "reco")) is None:
+            return np.nan
+        measured = self.truth.values(known, "reco")
+        return correlation(measured, truth, self.truth.weights, _is_angle(name))
+
+    def _true_values(self, name: str) -> np.ndarray | None:
+        if self.truth is None or not self.paired or name not in self.result.names():
+            return None
+        known = _counterpart(name, self.truth, "part")
+        return self.truth.values(known) if known in self.truth.names() else None  # type: ignore[arg-type]
+
+
+def _counterpart(name: str, events: Result, level: str) -> str | None:
+    """What an observable of the result is called in other events: `stage_pt` is their `pt`."""
+    known = events.names(level)
+    if events.level(level).jets is not None:
+        known += jet_sums.NAMES
+    return next((each for each in (name, name.removeprefix(STAGE)) if each in known), None)
+
+
+def _is_angle(name: str) -> bool:
+    return name.removeprefix(STAGE) == "phi"
