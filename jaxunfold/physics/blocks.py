@@ -1,7 +1,10 @@
-"""Jets in blocks of bounded size, checked and in float64."""
+"""Work on jets in blocks of bounded size, on several cores where that pays."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
+import joblib
 import numpy as np
 from jaxtyping import Int
 
@@ -11,6 +14,46 @@ from jaxunfold.physics.kinematics import wrap
 
 # Far beyond any physical value. Within these, no squared momentum overflows or vanishes.
 _LIMITS = {"pt": (1e-60, 1e60), "eta": (-100, 100), "phi": (-1e60, 1e60)}
+
+
+# Fewer constituents than this take less time than it takes to start a worker.
+_CONSTITUENTS_A_WORKER = 250_000
+_MOST_WORKERS = 16
+_IDLE_SECONDS = 20
+
+Values = TypeVar("Values")
+
+
+def map_blocks(
+    function: Callable[[Jets], Values], jets: Jets, constituents: int, costly: bool = True
+) -> Iterator[tuple[Int[np.ndarray, " rows"], Values]]:
+    """The rows of each of the `checked_blocks`, and `function` of it.
+
+    A `costly` function of many jets goes to workers. They are processes, since FastJet holds the
+    interpreter lock. joblib starts them without forking, which is unsafe beside JAX, and without
+    running the user's script again.
+    """
+    total = len(jets.pt)
+    worthwhile = min(total // _CONSTITUENTS_A_WORKER, _MOST_WORKERS) if costly else 1
+    if worthwhile < 2 or (workers := min(worthwhile, joblib.cpu_count())) < 2:
+        return (_with_rows(function, *block) for block in checked_blocks(jets, constituents))
+    # Equal shares, so that no worker waits for another's last block.
+    rounds = math.ceil(total / (workers * constituents))
+    blocks = checked_blocks(jets, math.ceil(total / (workers * rounds)))
+    parallel = joblib.Parallel(
+        workers,
+        return_as="generator",
+        batch_size=1,
+        max_nbytes=None,
+        idle_worker_timeout=_IDLE_SECONDS,
+    )
+    return parallel(joblib.delayed(_with_rows)(function, *block) for block in blocks)
+
+
+def _with_rows(
+    function: Callable[[Jets], Values], rows: Int[np.ndarray, " rows"], block: Jets
+) -> tuple[Int[np.ndarray, " rows"], Values]:
+    return rows, function(block)
 
 
 def checked_blocks(

@@ -1,13 +1,14 @@
 """The energy-energy correlator, jet by jet."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from jaxtyping import Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
 from jaxunfold.errors import InputError
-from jaxunfold.physics.blocks import checked_blocks
+from jaxunfold.physics.blocks import map_blocks
 from jaxunfold.physics.jets import Jets
 
 _BLOCK = 500_000  # Constituents; enough that many jets share each multiplicity.
@@ -23,17 +24,23 @@ def eec(jets: Jets, edges: Float[np.ndarray, " edges"]) -> Float[np.ndarray, "je
     """
     bins = _Bins(edges)
     sums = np.zeros((len(jets), bins.slots - 2))
-    for rows, block in checked_blocks(jets, _BLOCK):
-        # With half the unit vectors, z is their squared distance: no 1 − cos θ to cancel.
-        half = 0.5 / np.cosh(block.eta)
-        x, y, z = half * np.cos(block.phi), half * np.sin(block.phi), 0.5 * np.tanh(block.eta)
-        particles = np.stack([x, y, z, block.pt / block.spread(block.sum(block.pt))])
-        for count in np.unique(block.counts[block.counts > 1]):
-            alike = np.flatnonzero(block.counts == count)
-            step = max(1, _PAIRS // max(count * (count // 2), bins.slots))
-            for some in np.split(alike, range(step, len(alike), step)):
-                index = block.starts[some, None] + np.arange(2 * count) % count
-                sums[rows[some]] = _histograms(particles.take(index, axis=1), bins)
+    for rows, values in map_blocks(partial(_correlate, bins), jets, _BLOCK):
+        sums[rows] = values
+    return sums
+
+
+def _correlate(bins: "_Bins", block: Jets) -> Float[np.ndarray, "jets bins"]:
+    sums = np.zeros((len(block), bins.slots - 2))
+    # With half the unit vectors, z is their squared distance: no 1 − cos θ to cancel.
+    half = 0.5 / np.cosh(block.eta)
+    x, y, z = half * np.cos(block.phi), half * np.sin(block.phi), 0.5 * np.tanh(block.eta)
+    particles = np.stack([x, y, z, block.pt / block.spread(block.sum(block.pt))])
+    for count in np.unique(block.counts[block.counts > 1]):
+        alike = np.flatnonzero(block.counts == count)
+        step = max(1, _PAIRS // max(count * (count // 2), bins.slots))
+        for some in np.split(alike, range(step, len(alike), step)):
+            index = block.starts[some, None] + np.arange(2 * count) % count
+            sums[some] = _histograms(particles.take(index, axis=1), bins)
     return sums
 
 
@@ -86,8 +93,10 @@ def _pairs(
 ) -> Iterator[
     tuple[Float[np.ndarray, "jets shifts count"], Float[np.ndarray, "jets shifts count"]]
 ]:
-    """z and the product of pT fractions. Pairing i with i + 1, …, i + n / 2 round a circle meets
-    every pair without an index array."""
+    """z and the product of pT fractions.
+
+    Pairing i with i + 1, …, i + n / 2 round a circle meets every pair without an index array.
+    """
     count = twice.shape[2] // 2
     shifted = sliding_window_view(twice, count, axis=2)
     own, step = shifted[:, :, :1], max(1, _PAIRS // count)

@@ -8,23 +8,24 @@ from jaxtyping import Float
 
 from jaxunfold.errors import InputError
 from jaxunfold.physics import grooming
-from jaxunfold.physics.blocks import checked_blocks
+from jaxunfold.physics.blocks import map_blocks
 from jaxunfold.physics.clustering import Clusterings, Tree, merging_tree
 from jaxunfold.physics.grooming import Columns
 from jaxunfold.physics.jets import Jets
 from jaxunfold.physics.kinematics import jet_momenta
 from jaxunfold.physics.subjettiness import tau_exclusive, tau_one_pass
 
+_UNCLUSTERED = ("pt", "eta", "phi", "m", "n")
 STANDARD = (
-    *("pt", "eta", "phi", "m", "n"),
+    *_UNCLUSTERED,
     *("z_dyg", "theta_dyg", "kt_dyg"),
     *("pt_sd", "m_sd", "z_sd"),
     *("pt_rsd", "n_rsd"),
     *("tau1", "tau2", "tau3", "tau4", "tau5"),
 )
 
-# Constituents a block: enough to hide the cost of a call to FastJet, few enough to stay in cache.
-_BLOCK = 60_000
+# Constituents a block: enough to hide the fixed cost of a call to FastJet or NumPy.
+BLOCK = 80_000
 
 
 class _Block(Clusterings):
@@ -94,8 +95,14 @@ def observables(jets: Jets, radius: float, names: Sequence[str] = STANDARD) -> C
     if not 0 < radius < np.inf:
         raise InputError(f"radius is {radius}. Give the jet radius, such as 0.4.")
     columns = {name: np.full(len(jets), np.nan) for name in names}
-    for rows, some in checked_blocks(jets, _BLOCK):
-        block = _Block(some, float(radius))
+    measure = partial(_measure, tuple(columns), float(radius))
+    costly = any(name not in _UNCLUSTERED for name in columns)
+    for rows, values in map_blocks(measure, jets, BLOCK, costly):
         for name, column in columns.items():
-            column[rows] = block[name]
+            column[rows] = values[name]
     return columns
+
+
+def _measure(names: Sequence[str], radius: float, jets: Jets) -> Columns:
+    block = _Block(jets, radius)
+    return {name: block[name] for name in names}
