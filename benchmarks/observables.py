@@ -9,7 +9,7 @@ import joblib
 import numpy as np
 from timing import Outcome, load, median_seconds
 
-from jaxunfold.physics.blocks import checked_blocks
+from jaxunfold.physics.blocks import map_blocks
 from jaxunfold.physics.clustering import Clusterings
 from jaxunfold.physics.grooming import Z_CUT
 from jaxunfold.physics.jets import Jets
@@ -92,9 +92,12 @@ def on_one_core(jets: Jets, radius: float) -> None:
 
 def cluster_only(jets: Jets, radius: float) -> None:
     """The time inside FastJet, which bounds what any code built on it can gain on one core."""
-    for _, block in checked_blocks(jets, BLOCK):
+
+    def cluster(block: Jets) -> None:
         clusterings = Clusterings(block)
         _ = clusterings.cambridge_aachen, clusterings.kt
+
+    list(map_blocks(cluster, jets, BLOCK, costly=False))
 
 
 def inputs(data: Path | None, sample: str) -> tuple[Jets, float]:
@@ -103,7 +106,7 @@ def inputs(data: Path | None, sample: str) -> tuple[Jets, float]:
     jets = events.jets("part")[events.level("part").passed]
     jets = jets[np.arange(round(CONSTITUENTS / jets.counts.mean())) % len(jets)]
     # Rounded coordinates make pairs tie for the next merging, and then either choice is right.
-    noise = np.random.default_rng(0).normal(0, 1e-6, (3, len(jets.pt)))
+    noise = np.random.default_rng(0).normal(0, 1e-4, (3, len(jets.pt))).astype(jets.pt.dtype)
     pt, eta, phi = jets.pt * (1 + noise[0]), jets.eta + noise[1], jets.phi + noise[2]
     return Jets(jets.counts, pt, eta, phi), events.radius
 

@@ -27,7 +27,7 @@ Values = TypeVar("Values")
 def map_blocks(
     function: Callable[[Jets], Values], jets: Jets, constituents: int, costly: bool = True
 ) -> Iterator[tuple[Int[np.ndarray, " rows"], Values]]:
-    """The rows of each of the `checked_blocks`, and `function` of it.
+    """The rows of each of the `checked_blocks`, and `function` of it `in_float64`.
 
     A `costly` function of many jets goes to workers. They are processes, since FastJet holds the
     interpreter lock. joblib starts them without forking, which is unsafe beside JAX, and without
@@ -53,16 +53,21 @@ def map_blocks(
 def _with_rows(
     function: Callable[[Jets], Values], rows: Int[np.ndarray, " rows"], block: Jets
 ) -> tuple[Int[np.ndarray, " rows"], Values]:
-    return rows, function(block)
+    return rows, function(in_float64(block))
+
+
+def in_float64(jets: Jets) -> Jets:
+    """The same jets in float64, with φ in [−π, π]."""
+    pt, eta, phi = (values.astype(np.float64) for values in (jets.pt, jets.eta, jets.phi))
+    outside = np.abs(phi) > np.pi
+    phi[outside] = wrap(phi[outside])
+    return Jets(jets.counts, pt, eta, phi)
 
 
 def checked_blocks(
     jets: Jets, constituents: int
 ) -> Iterator[tuple[Int[np.ndarray, " rows"], Jets]]:
-    """The jets that are not empty, about `constituents` at a time, each block with its rows.
-
-    φ comes out in [−π, π].
-    """
+    """The jets that are not empty, about `constituents` at a time, each block with its rows."""
     first = 0
     while first < len(jets):
         start = jets.starts[first]
@@ -72,16 +77,13 @@ def checked_blocks(
         if len(rows):
             counts = jets.counts[rows]
             span = slice(start, start + counts.sum())
-            pt, eta, phi = (_checked(jets, name, span) for name in _LIMITS)
-            outside = np.abs(phi) > np.pi
-            phi[outside] = wrap(phi[outside])
-            yield rows, Jets(counts, pt, eta, phi)
+            yield rows, Jets(counts, *(_checked(jets, name, span) for name in _LIMITS))
 
 
 def _checked(jets: Jets, name: str, span: slice) -> np.ndarray:
     """FastJet can crash on a NaN, and it leaves a constituent without pT out of the tree."""
-    values = getattr(jets, name)[span].astype(np.float64)
-    low, high = _LIMITS[name]
+    values = getattr(jets, name)[span]
+    low, high = np.array(_LIMITS[name])  # As float64: float32 cannot hold them.
     if not (low <= values.min() and values.max() <= high):
         index = int(np.argmin((low <= values) & (values <= high)))
         row = np.searchsorted(jets.starts, span.start + index, side="right") - 1

@@ -62,7 +62,7 @@ class Tree(NamedTuple):
 
 
 class Clusterings:
-    """The clusterings of some jets, none of them empty. Each runs when first asked for."""
+    """The clusterings of float64 jets, none of them empty. Each runs when first asked for."""
 
     def __init__(self, jets: Jets) -> None:
         self.jets = jets
@@ -81,8 +81,9 @@ class Clusterings:
 
     @cached_property
     def _particles(self) -> ak.Array:
-        pt, eta, phi = self.jets.pt, self.jets.eta, self.jets.phi
-        components = pt * np.cos(phi), pt * np.sin(phi), pt * np.sinh(eta), pt * np.cosh(eta)
+        pt, boost, phi = self.jets.pt, np.exp(self.jets.eta), self.jets.phi
+        plus, minus = pt * boost / 2, pt / boost / 2
+        components = pt * np.cos(phi), pt * np.sin(phi), plus - minus, plus + minus
         records = ak.contents.RecordArray(
             [ak.contents.NumpyArray(values) for values in components], Vectors._fields
         )

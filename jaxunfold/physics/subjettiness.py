@@ -25,7 +25,8 @@ def tau_exclusive(
         rapidity, phi = jets.spread(axis.rapidity()), jets.spread(axis.phi())
         rapidity -= jets.eta
         phi -= jets.phi
-        np.minimum(np.abs(phi, out=phi), 2 * np.pi - phi, out=phi)
+        across_the_seam = np.flatnonzero(np.abs(phi, out=phi) > np.pi)
+        phi[across_the_seam] -= 2 * np.pi
         rapidity *= rapidity
         phi *= phi
         rapidity += phi
