@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +14,7 @@ _WORKDIR_RESULT = "unfolded.h5"
 
 def labels(paths: Sequence[Path]) -> list[str]:
     """Short names that tell the files apart; a workdir's result goes by its folder."""
-    places = [path.absolute() for path in paths]
+    places = [Path(os.path.normpath(path.absolute())) for path in paths]
     places = [p.parent if p.name == _WORKDIR_RESULT else p.with_suffix("") for p in places]
     for depth in range(1, max(len(place.parts) for place in places)):
         names = ["/".join(place.parts[1:][-depth:]) for place in places]

@@ -49,7 +49,8 @@ def default_edges(
     if not usable.any():
         return np.linspace(0, 1, bins + 1)
     finite = values[usable].astype(np.float64)
-    whole = np.array_equal(finite, np.round(finite))
+    # Beyond 2⁵² every float is whole, and none lies halfway between two others.
+    whole = np.array_equal(finite, np.round(finite)) and np.abs(finite).max() < 2**52
     kept = finite >= (finite if whole else _without_spike(finite)).min()
     sizes = None if weights is None else np.abs(weights[usable][kept])
     if sizes is not None and np.ptp(sizes) == 0:

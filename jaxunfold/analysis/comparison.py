@@ -28,11 +28,15 @@ def _same_events(first: Level, second: Level) -> bool:
     return bool(pairs) and all(np.allclose(a, b, equal_nan=True) for a, b in pairs)
 
 
+def _sources(result: Result) -> Int[np.ndarray, " rows"]:
+    return np.arange(len(result)) if result.source is None else result.source.astype(np.int64)
+
+
 def _input_rows(result: Result, inputs: Events) -> Int[np.ndarray, " rows"] | None:
     """The rows of `inputs` that the result speaks for, or None if it came from other events."""
-    if result.source is None or result.reco is None or inputs.reco is None:
+    if result.reco is None or inputs.reco is None:
         return None
-    source = result.source.astype(np.int64)
+    source = _sources(result)
     rows = np.union1d(result.extras.get("input_rows", np.arange(len(inputs))), source)
     if len(rows) == 0 or rows[0] < 0 or rows[-1] >= len(inputs):
         return None
@@ -73,7 +77,7 @@ class Comparison:
             if self._rows is not None and len(self._rows) < len(self._inputs):
                 self._inputs = self._inputs[self._rows]
         for other in others:
-            if self._inputs is not None and np.array_equal(self._rows, other._rows):  # type: ignore[arg-type]
+            if np.array_equal(self._rows, other._rows):  # type: ignore[arg-type]
                 self._inputs = other._inputs
 
         self.truth = self._inputs if _has(self._inputs, "part") else None
@@ -93,19 +97,21 @@ class Comparison:
                 "The truth file's detector level does not show the events that were unfolded. "
                 "Distributions are compared with all its rows; per-event checks are left out."
             )
+        if self.truth is not None and not any(map(self.truth.counterpart, result.names())):
+            self.notes.append("The truth shares no observable with the result, so there is no Δ.")
         if self.truth is not None and not np.isclose(self.truth.radius, result.radius):
             self.notes.append(
                 f"The jet radius is {result.radius:g} here and {self.truth.radius:g} in the truth."
             )
 
         part = result.level("part")
-        self.names = list(part.features)
+        names = [name for name in NAMES if name in part.features]
         if part.jets is not None:
-            # One-pass axes cost more than all the rest, and no page needs them.
-            computed = [*(name for name in NAMES if "onepass" not in name), *jet_sums.NAMES]
-            self.names = list(dict.fromkeys(computed + self.names))
+            # One-pass axes are slow to find, and no page needs them.
+            names = [*(name for name in NAMES if "onepass" not in name), *jet_sums.NAMES]
+        self.names = list(dict.fromkeys([*names, *part.features]))
         for events, level in ((result, "part"), *self._references().values()):
-            found = {_counterpart(name, events, level) for name in self.names}
+            found = {events.counterpart(name, level) for name in self.names}
             events.table([name for name in events.names(level) if name in found], level)
 
     def _references(self) -> dict[str, tuple[Result, str]]:
@@ -119,7 +125,7 @@ class Comparison:
     def edges(self, name: str) -> np.ndarray:
         """Bins that suit the truth, or else the result."""
         events = self.result
-        if self.truth is not None and (known := _counterpart(name, self.truth, "part")):
+        if self.truth is not None and (known := self.truth.counterpart(name)):
             events, name = self.truth, known
         if name not in events.names():
             return jet_sums.edges(name, events.jets("part"), events.radius, DEFAULT_BINS)
@@ -131,15 +137,15 @@ class Comparison:
         """Of the result, and of whichever of truth, detector level and prior has the observable."""
         found = {"result": self.result.histogram(name, edges)}
         for role, (events, level) in self._references().items():
-            if known := _counterpart(name, events, level):
+            if known := events.counterpart(name, level):
                 found[role] = replace(events.histogram(known, edges, level=level), names=(name,))
         return found
 
     def posterior(self, name: str) -> Posterior | None:
         """Each event's samples beside its truth, if there are such events."""
-        if (truth := self._true_values(name)) is None:
+        if self._rows is None or (truth := self._true_values(name)) is None:
             return None
-        place = np.searchsorted(self._rows, self.result.source)  # type: ignore[arg-type]
+        place = np.searchsorted(self._rows, _sources(self.result))
         posterior = Posterior(
             self.result.values(name), truth[place], place, self.result.weights, _is_angle(name)
         )
@@ -150,7 +156,7 @@ class Comparison:
         truth = self._true_values(name)
         if truth is None or self.truth is None:
             return np.nan
-        if (known := _counterpart(name, self.truth, "reco")) is None:
+        if (known := self.truth.counterpart(name, "reco")) is None:
             return np.nan
         measured = self.truth.values(known, "reco")
         return correlation(measured, truth, self.truth.weights, _is_angle(name))
@@ -158,16 +164,8 @@ class Comparison:
     def _true_values(self, name: str) -> np.ndarray | None:
         if self.truth is None or not self.paired or name not in self.result.names():
             return None
-        known = _counterpart(name, self.truth, "part")
-        return self.truth.values(known) if known in self.truth.names() else None  # type: ignore[arg-type]
-
-
-def _counterpart(name: str, events: Result, level: str) -> str | None:
-    """What an observable of the result is called in other events: `stage_pt` is their `pt`."""
-    known = events.names(level)
-    if events.level(level).jets is not None:
-        known += jet_sums.NAMES
-    return next((each for each in (name, name.removeprefix(STAGE)) if each in known), None)
+        known = self.truth.counterpart(name)
+        return self.truth.values(known) if known and known in self.truth.names() else None
 
 
 def _is_angle(name: str) -> bool:

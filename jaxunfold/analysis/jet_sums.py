@@ -26,7 +26,7 @@ def _relative_to_jet(name: str, jets: Jets) -> Float[np.ndarray, " constituents"
 def edges(name: str, jets: Jets, radius: float, bins: int) -> Float[np.ndarray, " edges"]:
     if name == "eec":
         # z ≈ θ² / 4, from well below a detector's resolution to nearly across the jet.
-        return np.geomspace(1e-5 * radius**2, min(0.6 * radius**2, 1), bins + 1)
+        return np.geomspace(min(1e-5 * radius**2, 1e-6), min(0.6 * radius**2, 1), bins + 1)
     if name == "constituent_ln_pt":
         return default_edges(_relative_to_jet(name, jets), bins)
     return np.linspace(-radius, radius, bins + 1)

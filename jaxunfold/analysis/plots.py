@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.gridspec import SubplotSpec
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from jaxunfold.analysis import labels, style
 from jaxunfold.analysis.histograms import SQUARED_WEIGHTS, Histogram
@@ -91,7 +91,9 @@ def _draw_ratios(
     needed = np.quantile(spans[np.isfinite(spans)], 0.9) if np.isfinite(spans).any() else 1
     reach = next((reach for reach in _RATIO_REACHES if reach >= needed), _RATIO_REACHES[-1])
     for line in lines:
-        _draw(axes, edges, line, scale)
+        # A detector level or prior far off the panel would only rule lines across it.
+        off = (line.curve.role != "result") & (np.abs(line.heights / scale - 1) > reach)
+        _draw(axes, edges, line, np.where(off, np.nan, scale))
     for line in results:
         offset = line.heights / scale - 1
         for sign, marker in ((1, "^"), (-1, "v")):
@@ -215,8 +217,9 @@ def draw_uncertainties(figure: Figure, place: SubplotSpec, histogram: Histogram)
         span = max(1.2 * shown.max() / low, 10)
         rows = -(-len(names) // 2)
         axes.set(yscale="log", ylim=(low, low * span ** (1 / max(0.94 - 0.06 * rows, 0.4))))
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter("")
+        axes.yaxis.set_minor_locator(NullLocator())
     style.legend(axes, handles, names, loc="upper center", ncols=2, fontsize=15)
     axes.set(xlim=(edges[0], edges[-1]), xlabel=style.axis_label(histogram.names[0]))
     axes.set_ylabel("Relative uncertainty [%]")

@@ -1,7 +1,7 @@
 """The result of an unfolding, whichever the method."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -23,9 +23,10 @@ from jaxunfold.analysis.histograms import (
     effective_size,
     find_cells,
 )
+from jaxunfold.analysis.labels import STAGE
 from jaxunfold.data import checks, eventfile
 from jaxunfold.data.events import Events
-from jaxunfold.errors import InputError
+from jaxunfold.errors import InputError, located
 from jaxunfold.files import PathLike
 
 if TYPE_CHECKING:
@@ -59,6 +60,13 @@ class Result(Events):
         from jaxunfold.physics.observables import NAMES
 
         return stored + [name for name in NAMES if name not in stored]
+
+    def counterpart(self, name: str, level: str = "part") -> str | None:
+        """What another result's observable is called here, if anything: `stage_pt` may be `pt`."""
+        known = self.names(level)
+        if self.level(level).jets is not None:
+            known += jet_sums.NAMES
+        return next((each for each in (name, name.removeprefix(STAGE)) if each in known), None)
 
     def values(self, name: str, level: str = "part") -> Float[np.ndarray, " events"]:
         """An observable of every row; NaN where the row did not pass or it is undefined."""
@@ -121,9 +129,12 @@ class Result(Events):
                     f"the variations in {family!r} have rows of their own, which an array does "
                     "not cover. Give a function that computes the array from a result."
                 )
-            draws.setdefault(family, []).extend(
-                member._filling(observables, axes, level) @ member.weights for member in members
-            )
+            for member in members:
+                with located(f"variations/{family}"):
+                    # All that has been asked of the nominal, so that one clustering serves.
+                    member.table(set(self._known.get(level, ())) & set(member.names(level)), level)
+                    sums = member._filling(observables, axes, level) @ member.weights
+                draws.setdefault(family, []).append(sums)
         spreads |= {family: ReplicaSpread(np.stack(sums), cells) for family, sums in draws.items()}
         for family, replicas in self.replicas.items():
             if family.startswith(SQUARED_WEIGHTS):
@@ -150,7 +161,10 @@ class Result(Events):
         histogram = self.histogram(name, bins)
         curves = [plots.Curve("Unfolded", histogram)]
         if truth is not None:
-            expected = Result.from_events(truth).histogram(name, histogram.edges)
+            truth = Result.from_events(truth)
+            known = (truth.counterpart(name) or name) if isinstance(name, str) else name
+            with located("truth"):
+                expected = replace(truth.histogram(known, histogram.edges), names=histogram.names)
             curves.insert(0, plots.Curve("Truth", expected, "truth"))
         return plots.distribution(curves, normalised=normalised, log=log)
 

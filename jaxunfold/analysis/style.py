@@ -74,13 +74,18 @@ def printable(text: object) -> str:
     return "".join(c if ord(c) in _glyphs() else ascii(c)[1:-1] for c in str(text))
 
 
+def short(text: str, length: int = 36) -> str:
+    """The text, without its middle if it is too long."""
+    return text if len(text) <= length else f"{text[: length // 2]}…{text[1 - length // 2 :]}"
+
+
 def plain(text: object) -> str:
     """Users' text as matplotlib must be given it to print it unparsed."""
     return printable(text).replace("$", r"\$")
 
 
-def axis_label(name: str) -> str:
-    label, unit = labels.describe(name) or (plain(name), "")
+def axis_label(name: str, length: int = 48) -> str:
+    label, unit = labels.describe(name) or (plain(short(name, length)), "")
     return f"{label} [{unit}]" if unit else label
 
 
@@ -116,7 +121,7 @@ def legend(
     """A legend of plain-text names; matplotlib's own would drop those that start with `_`."""
     box = parent.legend(handles, ["-"] * len(names), frameon=False, **options)
     for text, name in zip(box.get_texts(), names, strict=True):
-        text.set_text(plain(name))
+        text.set_text(plain(short(name)))
 
 
 def legend_above(
@@ -124,7 +129,7 @@ def legend_above(
 ) -> None:
     """A legend across the page, `top` inches below its edge, where it can cover no data."""
     width, height = figure.get_size_inches()
-    longest = max(map(len, names), default=0)
+    longest = max((len(short(name)) for name in names), default=0)
     columns = max(1, min(len(names), int((width - 1) / (0.9 + 0.115 * longest))))
     rows = -(-len(names) // columns)
     legend(
@@ -134,7 +139,7 @@ def legend_above(
         loc="upper center",
         bbox_to_anchor=(0.5, 1 - top / height),
         ncols=columns,
-        fontsize=18 if rows == 1 else 28 / rows,
+        fontsize=18 if rows == 1 else min(14, 34 / rows),
         borderpad=0,
         borderaxespad=0.2,
         labelspacing=0.2,

@@ -65,13 +65,13 @@ def _jet_page(title: str, names: Sequence[str], findings: Findings) -> Figure:
 
 @style.styled()
 def _feature_page(name: str, findings: Findings) -> Figure:
-    figure = style.page(name)
+    figure = style.page(style.short(name, 60))
     places = style.grid(figure, 1, 2)
     handles = _draw(figure, places[0], findings, name)
     style.legend_above(figure, list(handles.values()), list(handles))
     label = next(label for label, found in findings.items() if name in found)
     plots.draw_uncertainties(figure, places[1], findings[label][name].histograms["result"])
-    plots.caption_above(figure.axes[-1], f"{label}: uncertainty of each bin's yield")
+    plots.caption_above(figure.axes[-1], f"{style.short(label)}: uncertainty of each bin's yield")
     return figure
 
 

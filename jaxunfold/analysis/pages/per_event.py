@@ -31,7 +31,7 @@ def _response(axes: Axes, finding: Finding) -> str:
     axes.plot(edges[[0, -1]], edges[[0, -1]], color="black", linewidth=1, linestyle="--")
     axes.set(xlabel="Truth", ylabel="Unfolded")
     unfolded, detector = (finding.numbers[k] for k in ("correlation", "detector_correlation"))
-    return f"r = {number(unfolded)} (detector {number(detector)})"
+    return f"r = {number(unfolded, 3)} (detector {number(detector, 3)})"
 
 
 def _ranks(axes: Axes, finding: Finding) -> str:
@@ -43,7 +43,7 @@ def _ranks(axes: Axes, finding: Finding) -> str:
     reach = max(1.25 * np.abs(density - 1).max(), 4 * error, 0.1)
     axes.set(xlim=(0, 1), ylim=(max(0, 1 - reach), 1 + reach), ylabel="Density")
     axes.set_xlabel("Rank of the truth, from 0 to 1")
-    return "flat: p < 0.001" if p_value < 1e-3 else f"flat: p = {p_value:.3f}"
+    return "χ² test: " + ("p < 0.001" if p_value < 1e-3 else f"p = {p_value:.3f}")
 
 
 def _pulls(axes: Axes, finding: Finding) -> str:
@@ -71,7 +71,7 @@ def _page(
     for position, (name, finding) in enumerate(panels):
         axes = figure.add_subplot(places[position])
         plots.caption_above(axes, draw(axes, finding))
-        axes.set_title(style.axis_label(name), loc="left", y=1, fontsize=17)
+        axes.set_title(style.axis_label(name, 12), loc="left", y=1, fontsize=17)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             axis.label.set_fontsize(16)
@@ -85,7 +85,7 @@ def pages(label: str, findings: Mapping[str, Finding]) -> Iterator[Figure]:
     if not panels:
         return
     yield _page(
-        f"Each sample against its event's truth: {label}",
+        f"Each sample against its event's truth: {style.short(label)}",
         "Darker is more events. A sample scatters about the truth by √2 times the posterior's "
         "width, so r may lie below the detector level's.\n"
         "A model that ignored the detector level would give r = 0.",
@@ -104,10 +104,12 @@ def pages(label: str, findings: Mapping[str, Finding]) -> Iterator[Figure]:
         )
     if not pulled:
         explanation += f"\nPulls need {MIN_PULL_SAMPLES} samples an event."
-    yield _page(f"Rank of the truth among the samples: {label}", explanation, panels, _ranks)
+    yield _page(
+        f"Rank of the truth among the samples: {style.short(label)}", explanation, panels, _ranks
+    )
     if pulled:
         yield _page(
-            f"Pulls: {label}",
+            f"Pulls: {style.short(label)}",
             "(truth − mean) / spread of each event's samples, corrected for their number. The "
             "outer bins hold the overflow.\nThe black unit Gaussian is expected only where the "
             "posterior is Gaussian; the ranks hold for any shape.",

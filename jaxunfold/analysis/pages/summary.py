@@ -24,11 +24,13 @@ _FOOTNOTE = (
 )
 
 
-def number(value: float | None) -> str:
-    """Δ to about two figures; a dash if there is none."""
+def number(value: float | None, decimals: int | None = None) -> str:
+    """By default to two or three figures; a dash if there is no value."""
     if value is None or value != value:
         return "–"
-    return f"{value:.{2 if abs(value) < 0.995 else 1 if abs(value) < 99.95 else 0}f}"
+    if decimals is None:
+        decimals = 2 if abs(value) < 0.995 else 1 if abs(value) < 99.95 else 0
+    return f"{value:.{decimals}f}"
 
 
 def _amount(value: float) -> str:
@@ -53,12 +55,17 @@ def _table(
 
     write(left, 0, "Observable", weight="bold")
     for row, (name, _) in enumerate(rows, 1):
-        write(left, row, style.plain(name if len(name) <= 22 else f"{name[:12]}…{name[-9:]}"))
+        write(left, row, style.plain(style.short(name, 22)))
     for column, key in enumerate(reversed(keys)):
         right = left + 0.44 - 0.078 * column
         write(right, 0, _COLUMNS[key], weight="bold", ha="right")
         for row, (_, numbers) in enumerate(rows, 1):
-            write(right, row, number(numbers.get(key)), ha="right")
+            write(
+                right,
+                row,
+                number(numbers.get(key), 3 if key == "correlation" else None),
+                ha="right",
+            )
     figure.add_artist(Line2D([left, left + 0.44], [top - 0.3 * _LINE] * 2, color="black", lw=1))
 
 
@@ -69,7 +76,7 @@ def _pages_of(label: str, summary: Mapping[str, Any]) -> list[Figure]:
     sentences, rows, figures = _sentences(summary), rows if keys else [], []
     room = int((_TOP - _BOTTOM) / _LINE)
     while sentences or rows:
-        figures.append(figure := style.page(f"Summary: {label}"))
+        figures.append(figure := style.page(f"Summary: {style.short(label, 60)}"))
         written, sentences = sentences[:room], sentences[room:]
         for line, sentence in enumerate(written):
             figure.text(0.031, _TOP - _LINE * line, style.plain(sentence), size=15)
