@@ -10,10 +10,15 @@ _EXPORTS = {
     "Jets": "physics.jets",
     "Level": "data.events",
     "Result": "analysis.result",
+    "cut": "analysis.cuts",
     "fit": "generative.fitting",
     "get_config": "config.loading",
+    "ibu": "reweighting.ibu",
     "load": "generative.model",
+    "omnifold": "reweighting.omnifold",
+    "omnifold_arrays": "reweighting.arrays",
     "read": "data.eventfile",
+    "reweight": "reweighting.truth_network",
 }
 __all__ = list(_EXPORTS)
 

@@ -9,7 +9,11 @@ from jaxunfold import command
 from jaxunfold.errors import InputError
 
 # Each method's module has `SCHEMA` and `run(config, workdir)`.
-_JOBS = {"generative": "jaxunfold.generative.job"}
+_JOBS = {
+    "generative": "jaxunfold.generative.job",
+    "omnifold": "jaxunfold.reweighting.job",
+    "ibu": "jaxunfold.reweighting.job",
+}
 
 
 def main() -> None:

@@ -15,7 +15,11 @@ from jaxunfold.config.schema import Config
 from jaxunfold.errors import InputError, located
 
 # Each preset's module in this package has `preset(name, size, network) -> Config`.
-PRESETS = {"top": "generative_presets", "zjets": "generative_presets"}
+PRESETS = {
+    "top": "generative_presets",
+    "zjets": "generative_presets",
+    "heavy_ion": "reweighting_presets",
+}
 SIZES = ("quick", "medium", "paper")
 NETWORKS = ("transformer",)
 

@@ -1,0 +1,55 @@
+"""The settings of OmniFold-HI and IBU. docs/reweighting.md explains each."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from jaxunfold.config.schema import Config, Settings
+
+
+class Network(Settings):
+    hidden: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (64, 64)
+    activation: Literal["relu", "silu"] = "relu"
+    decorrelate: bool = True  # Compress tails and whiten the inputs; else only standardise them.
+
+
+class Training(Settings):
+    """How the classifier of one step is trained in each iteration."""
+
+    steps: PositiveInt
+    epochs: PositiveFloat | None = None  # Over the examples of both classes; replaces `steps`.
+    max_passes: PositiveFloat | None = None  # Over the scarcer class: the guard against memorising.
+    batch_size: Annotated[int, Field(ge=2)] = 512
+    learning_rate: PositiveFloat = 3e-3
+    decay: Literal["cosine", "linear", "constant"] = "linear"
+    reset_output: bool = False  # Start each iteration's output layer from zero.
+    ridge: PositiveFloat | None = 10.0  # Of the output layer's Newton step; None skips the step.
+
+
+class Replicas(Settings):
+    seeds: PositiveInt = 4
+    data_bootstraps: NonNegativeInt = 12
+    simulation_bootstraps: NonNegativeInt = 12
+    other_fake_rule: bool = True
+    squared_weights: bool = False
+
+    @model_validator(mode="after")
+    def _have_a_spread(self) -> Self:
+        if 1 in (self.data_bootstraps, self.simulation_bootstraps):
+            raise ValueError("one bootstrap has no spread. Give 0, or 2 or more.")
+        return self
+
+
+class ReweightingConfig(Config):
+    method: Literal["omnifold", "ibu"] = "omnifold"
+    iterations: PositiveInt = 20
+    features: tuple[str, ...] = ()  # None named: all that the simulation stores.
+    periodic: tuple[str, ...] = ()  # "NAME" for radians, or "NAME=PERIOD".
+    cuts: tuple[str, ...] = ()  # On the particle level, after unfolding: "pt>300".
+    fakes: Literal["individual", "shared"] = "individual"
+    bins: PositiveInt = 15  # Of each of IBU's observables.
+    network: Network = Network()
+    step1: Training = Training(steps=500, max_passes=2, reset_output=True)
+    step2: Training = Training(steps=250)
+    replicas: Replicas = Replicas()
+    memory_gb: PositiveFloat = 2.0  # For the members that train together.

@@ -1,0 +1,1 @@
+"""Unfolding by reweighting a simulation: OmniFold-HI and iterative Bayesian unfolding."""

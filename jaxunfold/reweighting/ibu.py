@@ -1,0 +1,190 @@
+"""Iterative Bayesian unfolding (eq. 4) in any number of dimensions, straight from events.
+
+Only filled bins and filled entries of the response exist, so memory follows the number of events.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import sparse
+
+from jaxunfold.analysis.binning import default_edges
+from jaxunfold.analysis.histograms import checked_edges, find_cells
+from jaxunfold.analysis.result import Result
+from jaxunfold.config.loading import ConfigLike
+from jaxunfold.config.reweighting import ReweightingConfig
+from jaxunfold.data.events import Events
+from jaxunfold.errors import InputError, located
+from jaxunfold.reweighting import arguments, outputs, regions, replicas
+from jaxunfold.reweighting.regions import UNSUPPORTED, Region
+from jaxunfold.reweighting.samples import Columns, Samples, Weights
+from jaxunfold.training.workdir import provenance
+
+Bins = Mapping[str, Any]
+_DEFAULTS = {"iterations": 4, "replicas": {"data_bootstraps": 50, "simulation_bootstraps": 50}}
+_NONE = -1
+_CANCELLED = 1e-12  # A sum of signed weights this far below their size is zero.
+
+
+def ibu(
+    config: ConfigLike | Events | None = None,
+    simulation: Events | None = None,
+    measured: Events | None = None,
+    *,
+    bins: Bins | None = None,
+    reco_bins: Bins | None = None,
+    **changes: Any,
+) -> Result:
+    """Unfold the observables in `bins`, which gives each name its edges or a number of bins.
+
+    `reco_bins` does so for the detector level, if it differs. Events outside them count as misses,
+    and events outside `bins` as fakes. Without a `config`: 4 iterations and 50 + 50 bootstraps.
+    """
+    config, simulation, measured = arguments.ordered(config, simulation, measured)
+    base = arguments.settings(**_DEFAULTS) if config is None else config  # type: ignore[arg-type]
+    config = arguments.settings(base, **changes | {"method": "ibu"})
+    result = IBU(config, simulation, measured, bins, reco_bins).run()
+    return replace(result, metadata={**result.metadata, **provenance(config, {})})
+
+
+class IBU:
+    """Building one checks the inputs and bins them; `run` unfolds."""
+
+    def __init__(
+        self,
+        config: ReweightingConfig,
+        simulation: Events,
+        measured: Events,
+        bins: Bins | None = None,
+        reco_bins: Bins | None = None,
+    ) -> None:
+        for given in (bins, reco_bins):
+            if given is not None and not (isinstance(given, Mapping) and given):
+                raise InputError("give the bins by name, such as bins={'pt': [250, 300, 500]}.")
+        reco_bins = reco_bins or bins
+        names = [*(bins or config.features), *(reco_bins or ())]
+        self.config, self._samples = config, Samples.of(simulation, measured, names)
+        samples = self._samples
+        outputs.check_cuts(config, simulation)
+        with located("bins"):
+            part_edges = _edges(samples.part, bins or dict.fromkeys(samples.part, config.bins))
+        with located("reco_bins"):
+            reco_edges = _edges(samples.reco, reco_bins or dict.fromkeys(samples.reco, config.bins))
+
+        # Cause 0 is the fake bin. Effects are numbered over simulation and data together.
+        self._cause = np.zeros(len(samples.has_part), np.intp)
+        self._cause[samples.has_part] = 1 + _filled_bins(samples.part, part_edges)
+        both = {name: np.append(samples.reco[name], samples.measured[name]) for name in reco_edges}
+        effects = _filled_bins(both, reco_edges)
+        effect = np.full(len(samples.has_reco), _NONE)
+        effect[samples.has_reco], self._observed = np.split(effects, [samples.has_reco.sum()])
+        self._seen = effect != _NONE
+        self._shape = (effects.max() + 1, self._cause.max() + 1)
+        self._regions = self._check(effect, reco_edges) + regions.negative(samples)
+        entries, self._entry = np.unique(
+            effect[self._seen] * self._shape[1] + self._cause[self._seen], return_inverse=True
+        )
+        self._places = np.divmod(entries, self._shape[1])
+        self._bins = {"part": _listed(part_edges), "reco": _listed(reco_edges)}
+
+    def _check(self, effect: np.ndarray, edges: Mapping[str, np.ndarray]) -> list[Region]:
+        inside = self._observed != _NONE
+        if not inside.any():
+            ranges = ", ".join(f"{name} {e[0]:g} to {e[-1]:g}" for name, e in edges.items())
+            raise InputError(
+                f"all measured events are outside the bins ({ranges}). Widen the bins, or give "
+                "reco_bins for the detector level."
+            )
+        if not (self._seen & (self._cause > 0)).any():
+            raise InputError("no simulated event is inside the bins at both levels. Widen them.")
+        simulation, measured = self._samples.weights
+        lacking = inside & ~np.isin(self._observed, effect[simulation != 0])
+        if not lacking.any():
+            return []
+        if lacking.sum() > 0.9 * inside.sum():
+            raise InputError(
+                f"{lacking.sum() / inside.sum():.0%} of the measured events lie in bins without "
+                "a simulated event. Use fewer bins or observables (config.features), and check "
+                "the units."
+            )
+        columns = {name: self._samples.measured[name] for name in edges}
+        return [Region.around(UNSUPPORTED, "data", columns, measured, lacking)]
+
+    def _iterations(self, weights: Weights) -> Iterator[Float[np.ndarray, " causes"]]:
+        """The factor on each cause bin's simulated weight, iteration by iteration."""
+        entries = np.bincount(self._entry, weights.simulation[self._seen])
+        response = sparse.coo_array((entries, self._places), self._shape)
+        data = np.bincount(self._observed + 1, weights.measured, self._shape[0] + 1)[1:]
+        seen, sizes = response.sum(0), abs(response)
+        # A cause that the detector never sees keeps its prior.
+        usable = np.abs(seen) > _CANCELLED * sizes.sum(0)
+        factors = np.full(self._shape[1], self._samples.scale(weights))
+        for _ in range(self.config.iterations):
+            folded = response @ factors
+            cancels = np.abs(folded) <= _CANCELLED * (sizes @ np.abs(factors))
+            omega = np.divide(data, folded, out=np.zeros(len(data)), where=~cancels)
+            factors = factors * np.divide(omega @ response, seen, np.ones(len(seen)), where=usable)
+            yield factors
+
+    def _weights(self, weights: Weights, factors: np.ndarray) -> Float[np.ndarray, " events"]:
+        # An event outside the bins at both levels takes no part, and keeps its prior.
+        taking_part = self._seen | (self._cause > 0)
+        prior = self._samples.scale(weights)
+        return weights.simulation * np.where(taking_part, factors[self._cause], prior)
+
+    def run(self, workdir: Path | None = None) -> Result:
+        """IBU takes seconds, so it keeps nothing in `workdir`."""
+        config, samples = self.config, self._samples
+        outputs.warn(self._regions)
+        history = [self._weights(samples.weights, f) for f in self._iterations(samples.weights)]
+        members = replicas.bootstraps(config.replicas)
+        families = {}
+        for family in dict.fromkeys(member.family for member in members):
+            chosen = [member for member in members if member.family == family]
+            families[family] = np.empty((len(chosen), len(self._cause)), np.float32)
+            for member in chosen:
+                drawn = member.weights(samples, config.seed)
+                *_, factors = self._iterations(drawn)
+                families[family][member.number] = self._weights(drawn, factors)
+        notes = [f"IBU unfolded {', '.join(self._bins['part'])}; all fakes share one bin."]
+        metadata = {"method": "ibu", "bins": self._bins, "notes": notes}
+        return outputs.assemble(
+            config, samples, np.array(history), families, self._regions, metadata
+        )
+
+
+def _edges(columns: Columns, bins: Bins) -> dict[str, np.ndarray]:
+    edges = {}
+    for name, given in bins.items():
+        if name not in columns:
+            raise InputError(f"this level has no {name!r}. Give bins and reco_bins separately.")
+        if isinstance(given, int | np.integer) and given > 0:
+            # Open-ended outer bins, so that nothing overflows.
+            given = [-np.inf, *default_edges(columns[name], int(given))[1:-1], np.inf]
+        edges[name] = checked_edges(given)
+    return edges
+
+
+def _listed(edges: Mapping[str, np.ndarray]) -> dict[str, list[float | None]]:
+    """For JSON, which has no infinity."""
+    return {
+        name: [float(e) if np.isfinite(e) else None for e in axis] for name, axis in edges.items()
+    }
+
+
+def _filled_bins(columns: Columns, edges: Mapping[str, np.ndarray]) -> Int[np.ndarray, " rows"]:
+    """Each row's number among the bins that hold a row, or _NONE if it is outside them."""
+    cells = [find_cells([columns[name]], [axis]) for name, axis in edges.items()]
+    sizes = [len(axis) - 1 for axis in edges.values()]
+    inside = np.all([cell < size for cell, size in zip(cells, sizes, strict=True)], axis=0)
+    number = np.zeros(inside.sum(), np.int64)
+    for cell, size in zip(cells, sizes, strict=True):
+        # Renumbering after each axis keeps the numbers small in any dimension.
+        number = np.unique(number * size + cell[inside], return_inverse=True)[1]
+    found = np.full(len(inside), _NONE)
+    found[inside] = number
+    return found
