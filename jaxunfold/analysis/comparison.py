@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Int
 
-from jaxunfold.analysis import jet_sums
+from jaxunfold.analysis import cuts, jet_sums
 from jaxunfold.analysis.binning import DEFAULT_BINS, default_edges, table_edges
 from jaxunfold.analysis.histograms import Histogram
 from jaxunfold.analysis.labels import STAGE
 from jaxunfold.analysis.posterior import Posterior, correlation
 from jaxunfold.analysis.result import Result
 from jaxunfold.data.events import Events, Level
+from jaxunfold.errors import located
 from jaxunfold.physics.observables import NAMES
 
 _REWEIGHTING = ("omnifold", "ibu")
@@ -81,6 +82,9 @@ class Comparison:
                 self._inputs = other._inputs
 
         self.truth = self._inputs if _has(self._inputs, "part") else None
+        if self.truth is not None:
+            with located("the truth needs the result's cuts"):
+                self.truth = cuts.cut(self.truth, *result.metadata.get("cuts", ()))
         self.detector = self._inputs if _has(self._inputs, "reco") else None
         if not reweighted and self._rows is None and _has(result, "reco"):
             self.detector = _measured_events(result)
@@ -91,7 +95,9 @@ class Comparison:
         self.paired = self.truth is not None and self._rows is not None
 
         if self.truth is None:
-            self.notes.append("There is no particle-level truth, so Δ cannot be measured.")
+            self.notes.append(
+                "There is no particle-level truth, so the accuracy cannot be measured."
+            )
         elif not reweighted and not self.paired:
             self.notes.append(
                 "The truth file's detector level does not show the events that were unfolded. "

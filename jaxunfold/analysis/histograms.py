@@ -184,6 +184,14 @@ class Histogram:
         spreads = {family: spread.normalised(counted) for family, spread in self.spreads.items()}
         return replace(self, cells=_shares(self.cells, counted), spreads=spreads, normalised=True)
 
+    def equivalent_size(self) -> float:
+        """How many single, unweighted entries would give a shape as precise as this one."""
+        shares = self.normalise(within_bins=False)
+        filled = shares.cells > 0
+        variance = sum(shares.spreads[family].variance() for family in self._added_families())
+        noise = np.sum(np.asarray(variance)[filled] / shares.cells[filled])
+        return float((filled.sum() - 1) / noise) if noise > 1e-12 else self.effective_size
+
     def to_hist(self) -> "hist.Hist":
         """The values and the total variance of each bin, as a `hist.Hist`."""
         import hist

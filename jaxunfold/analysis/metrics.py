@@ -34,6 +34,9 @@ def examine(comparison: Comparison, name: str, edges: np.ndarray) -> Finding:
                 numbers[f"{role}_delta"] = closure.compare(histograms[role], truth).delta
         numbers["delta_in_range"] = closure.delta(result.values, truth.values)
         numbers |= {"true_outside": truth.outside, "true_undefined": truth.undefined}
+    else:
+        for role in sorted(histograms.keys() & {"detector", "prior"}):
+            numbers[f"{role}_shift"] = closure.compare(result, histograms[role]).delta
     numbers |= {"outside": result.outside, "undefined": result.undefined}
 
     posterior, ranks, pulls = comparison.posterior(name), None, None

@@ -72,7 +72,8 @@ def _scale_heights(axes: Axes, lines: Sequence[_Line], log: bool | None) -> None
         return
     peak = heights.max()
     if log is None:
-        log = bool(heights.min() >= 0 and np.mean(lines[0].heights < peak / 25) > 0.4)
+        faint = (lines[0].heights > 0) & (lines[0].heights < peak / 25)
+        log = bool(heights.min() >= 0 and faint.mean() > 0.35)
     if log:
         axes.set_yscale("log")
         axes.set_ylim(min(max(heights[heights > 0].min() / 2, peak * 1e-5), peak / 60), peak * 2)

@@ -144,6 +144,11 @@ class Result(Events):
             each if isinstance(each, str) else f"x{axis}" for axis, each in enumerate(observables)
         )
         histogram = Histogram(names, axes, cells, spreads, self.effective_size(level))
+        if self._is_jet_sum(observables[0], level):
+            # A jet's many entries are worth more than one, and less than their number.
+            statistical = {STATISTICAL: EventSpread.of(self.source_sums(filling.T), cells)}
+            size = replace(histogram, spreads=statistical).equivalent_size()
+            histogram = replace(histogram, effective_size=size)
         return histogram.normalise() if normalised else histogram
 
     def plot(

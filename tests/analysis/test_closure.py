@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jaxunfold import InputError, Level, Result
+from jaxunfold import InputError, Jets, Level, Result
 from jaxunfold.analysis import closure
 
 EDGES = np.linspace(-2, 2, 11)
@@ -53,6 +53,19 @@ def test_floor_is_the_mean_delta_of_toys(kind):
 
     delta, floor = np.mean([toy() for _ in range(150)], axis=0)
     assert delta == pytest.approx(floor, rel=0.12)
+
+
+@pytest.mark.parametrize("name", ["eec", "constituent_eta"])
+def test_floor_holds_where_a_jet_has_many_correlated_entries(name):
+    rng = np.random.default_rng(1)
+
+    def toy():
+        angles = rng.normal(size=(2, 300, 8)) * rng.uniform(0.02, 0.2, (300, 1))
+        jets = Jets.from_padded(rng.exponential(size=(300, 8)), *angles)
+        return Result(Level(jets)).histogram(name, 8)
+
+    delta, floor = np.mean([closure.compare(toy(), toy()) for _ in range(100)], axis=0)
+    assert delta == pytest.approx(floor, rel=0.2)
 
 
 @pytest.mark.parametrize("stray", [99.0, np.nan])

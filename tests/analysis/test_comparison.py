@@ -5,6 +5,7 @@ import pytest
 
 from jaxunfold import Jets, Level, Result, read
 from jaxunfold.analysis.comparison import Comparison
+from jaxunfold.analysis.cuts import cut
 from jaxunfold.data.samples import sample_path
 
 ROWS = np.array([31, 5, 17, 8, 22, 39])
@@ -57,6 +58,13 @@ def test_a_foreign_truth_gives_distributions_only(inputs, perfect, spoil):
     measured = comparison.detector
     np.testing.assert_array_equal(measured.jets("reco").pt, inputs.reco.jets[np.sort(ROWS)].pt)
     np.testing.assert_array_equal(measured.weights, 1)
+
+
+def test_the_truth_gets_the_results_cuts(inputs, perfect):
+    narrow = cut(perfect, f"pt>{np.median(perfect.values('pt'))}")
+    comparison = Comparison(narrow, inputs, [Comparison(perfect, inputs)])
+    assert comparison.truth.total() == narrow.total() == 3
+    assert Comparison(perfect, inputs, [comparison]).truth.total() == 6
 
 
 def test_results_for_different_rows_keep_their_own_truth(inputs, perfect):

@@ -126,6 +126,13 @@ def test_without_truth_the_report_says_so(tmp_path, truth, note):
     assert note in pages[0]
 
 
+def test_without_truth_the_summary_gives_the_shift_from_the_detector_level(tmp_path):
+    result = table([1, 1, 1, 2], reco=Level(features={"x": np.array([1.0, 2, 2, 2])}))
+    metrics = write_report({"run": result}, None, tmp_path)
+    assert metrics["observables"]["x"]["detector_shift"] == pytest.approx(250)
+    assert "250" in written(tmp_path)[1][0]
+
+
 @pytest.mark.parametrize("weights", [[0, 0], [1, -1], [-1, -2], [1e-30, 1e-30]])
 def test_odd_weights_still_give_a_report(tmp_path, weights):
     write_report({"run": table([0.5, 2], weights=np.array(weights))}, table([1, 2.5]), tmp_path)

@@ -15,12 +15,18 @@ _COLUMNS = {
     "prior_delta": "Prior Δ",
     "detector_delta": "Detector Δ",
     "correlation": "Correlation",
+    "prior_shift": "To prior",
+    "detector_shift": "To detector",
 }
 _LINE = 0.0305  # Of the page's height.
 _TOP, _BOTTOM = 0.895, 0.07
 _FOOTNOTE = (
     "Δ = 1000 · ½ Σ (p − q)² / (p + q) against the truth, with the weight outside the range as a "
     "bin of its own. The floor is Δ between two independent samples of these sizes."
+)
+_FOOTNOTE_WITHOUT_TRUTH = (
+    "Δ = 1000 · ½ Σ (p − q)² / (p + q) from the result to the detector level or prior: how far "
+    "the unfolding moved a distribution, which says nothing of its accuracy."
 )
 
 
@@ -87,7 +93,8 @@ def _pages_of(label: str, summary: Mapping[str, Any]) -> list[Figure]:
                 if rows:
                     _table(figure, left, top, rows[:length], keys)
                 rows = rows[length:]
-            figure.text(0.031, 0.025, _FOOTNOTE, size=13, color=style.GREY)
+            footnote = _FOOTNOTE if "delta" in keys else _FOOTNOTE_WITHOUT_TRUTH
+            figure.text(0.031, 0.025, footnote, size=13, color=style.GREY)
     return figures
 
 
