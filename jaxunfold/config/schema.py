@@ -32,6 +32,7 @@ class Schedule(Settings):
     averaging: Fraction = 0.05  # The share of the steps that the averaged weights remember.
     steps_per_dispatch: PositiveInt = 50
     validations: PositiveInt = 10
+    patience: PositiveInt | None = None  # Stop after this many validations without a gain.
 
 
 class Config(Settings):

@@ -1,7 +1,7 @@
 """The event container that holds both inputs and results."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import InitVar, dataclass, field, replace
 from typing import Any, Self
 
@@ -32,7 +32,8 @@ class Level:
     def __post_init__(self) -> None:
         if self.jets is None and not self.features:
             raise InputError("a level needs constituents (counts, pt, eta, phi) or features.")
-        size = len(self.jets) if self.jets is not None else np.size([*self.features.values()][0])
+        first = self.jets.counts if self.jets is not None else next(iter(self.features.values()))
+        size = np.size(first)
         passed = np.ones(size, bool) if self.passed is None else checks.mask(self.passed, size)
         if self.jets is not None:
             passed = passed & (self.jets.counts > 0)
@@ -52,6 +53,18 @@ class Level:
         """From columns in which a row filled with `sentinel` (NaN too) is a missing event."""
         table = cls(features={name: np.asarray(values) for name, values in columns.items()})
         return replace(table, passed=~checks.sentinel_rows(table.features, sentinel))
+
+    @classmethod
+    def concatenate(cls, pieces: Sequence["Level"]) -> Self:
+        jets = [piece.jets for piece in pieces if piece.jets is not None]
+        return cls(
+            Jets.concatenate(jets) if jets else None,
+            {
+                name: np.concatenate([p.features[name] for p in pieces])
+                for name in pieces[0].features
+            },
+            np.concatenate([piece.passed for piece in pieces]),
+        )
 
     def __len__(self) -> int:
         return len(self.passed)
@@ -140,6 +153,22 @@ class Events:
         missed = np.setdiff1d(np.arange(len(part)), matched)
         part_rows = np.concatenate([index, missed])
         return cls(part.take(part_rows), reco.take(np.arange(len(part_rows))), radius=radius)
+
+    @staticmethod
+    def concatenate(pieces: Sequence["Events"]) -> "Events":
+        """The rows of pieces with the same columns, end to end. All else comes from the last."""
+        last = pieces[-1]
+        joined: dict[str, Any] = {
+            name: Level.concatenate([piece.level(name) for piece in pieces])
+            for name in last.levels()
+        }
+        for name in ("weights", "source"):
+            if getattr(last, name) is not None:
+                joined[name] = np.concatenate([getattr(piece, name) for piece in pieces])
+        replicas = {
+            key: np.hstack([piece.replicas[key] for piece in pieces]) for key in last.replicas
+        }
+        return replace(last, **joined, replicas=replicas)
 
     def __len__(self) -> int:
         return len(self.weights)

@@ -1,0 +1,14 @@
+"""Generative unfolding of light jets produced with a Z boson.
+
+Choose a size after a colon: configs/zjets.py:quick (the default), :medium or :paper.
+To make it your own, copy this file and set keys on `config`; docs/configs.md lists them.
+"""
+
+from ml_collections import ConfigDict
+
+import jaxunfold
+
+
+def get_config(words: str = "") -> ConfigDict:
+    config = jaxunfold.get_config(f"zjets:{words}")
+    return config

@@ -1,0 +1,79 @@
+"""Fakes and misses: the chance that a jet seen at one level exists at the other.
+
+That is the purity at detector level and the efficiency at particle level. The three stages learn
+from matched events alone, so an unfolded jet is weighted by purity / efficiency.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray
+from scipy.special import expit, logit
+
+from jaxunfold.config.schema import Schedule
+from jaxunfold.data.events import Events
+from jaxunfold.generative.features import kinematics, log_counts
+from jaxunfold.generative.scaling import Scalers
+from jaxunfold.nn.mlp import MLP
+from jaxunfold.physics.jets import Jets
+from jaxunfold.physics.kinematics import jet_momenta
+from jaxunfold.training import loop
+from jaxunfold.training.logs import Record
+from jaxunfold.training.steps import Params
+
+# Name: the level that it is a function of, and the kind of event that calls for it.
+CORRECTIONS = {"purity": ("reco", "fakes"), "efficiency": ("part", "misses")}
+
+_NETWORK = MLP((32, 32))
+_BLOCK = 4096
+_logits = jax.jit(lambda params, inputs: _NETWORK.apply(params, inputs)[:, 0])
+
+
+def _inputs(name: str, jets: Jets, scalers: Scalers) -> Float[np.ndarray, "jets 6"]:
+    table = np.hstack([kinematics(jet_momenta(jets)), log_counts(jets.counts)])
+    return scalers.standardise(name, table)
+
+
+def train(
+    name: str,
+    samples: Sequence[Events],
+    scalers: Scalers,
+    schedule: Schedule,
+    key: PRNGKeyArray,
+    workdir: Path | None,
+) -> tuple[Params, list[Record]]:
+    """Fit one of `CORRECTIONS` to the training and validation `samples`."""
+    level = CORRECTIONS[name][0]
+    tables = []
+    for sample in samples:
+        seen = sample[sample.level(level).passed]
+        matched = seen.level("part").passed & seen.level("reco").passed
+        weights = seen.weights / abs(seen.weights).mean()
+        columns = _inputs(name, seen.jets(level), scalers), matched, weights
+        tables.append(tuple(column.astype(np.float32) for column in columns))
+    inputs, matched, weights = tables[0]
+    # The network starts at the overall rate and learns what depends on the jet.
+    rate = (matched @ weights + 0.5) / (weights.sum() + 1)
+    start = scalers.constants[name] = float(logit(np.clip(rate, 1e-6, 1 - 1e-6)))
+
+    def loss(params: Params, table: tuple[Array, ...], key: PRNGKeyArray) -> Array:
+        rows = jax.random.randint(key, (schedule.batch_size,), 0, len(table[0]))
+        inputs, matched, weights = (column[rows] for column in table)
+        logits = start + _logits(params, inputs)
+        return jnp.mean(weights * optax.sigmoid_binary_cross_entropy(logits, matched))
+
+    init_key, loop_key = jax.random.split(key)
+    params = jax.jit(_NETWORK.init)(init_key, inputs[:1])
+    return loop.train(name, loss, params, tables[0], tables[1], schedule, loop_key, workdir)
+
+
+def probability(
+    name: str, params: Params, jets: Jets, scalers: Scalers
+) -> Float[np.ndarray, " jets"]:
+    inputs = np.pad(_inputs(name, jets, scalers), ((0, -len(jets) % _BLOCK), (0, 0)))
+    blocks = [_logits(params, block) for block in inputs.reshape(-1, _BLOCK, inputs.shape[1])]
+    return expit(scalers.constants[name] + np.concatenate(blocks, dtype=np.float64)[: len(jets)])

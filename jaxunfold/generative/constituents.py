@@ -1,0 +1,96 @@
+"""Stage three: the constituents, relative to the jet, as a flow over one token each."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxunfold.generative.batches import Examples, Side, Tokens
+from jaxunfold.generative.features import Observed, kinematics, log_counts
+from jaxunfold.generative.flow import FlowStage, Geometry, Points
+from jaxunfold.generative.stage import Identity
+from jaxunfold.nn.embeddings import sinusoidal
+from jaxunfold.physics import coordinates
+from jaxunfold.physics.jets import Jets
+from jaxunfold.physics.kinematics import Momenta
+from jaxunfold.training.steps import Params
+
+
+def _with_jet_token(values: np.ndarray, counts: np.ndarray) -> Side:
+    """Rank 0 is the jet's own token; the constituents follow by falling pT."""
+    return Side.of(np.insert(values, np.cumsum(counts) - counts, 0, axis=0), counts + 1)
+
+
+class ConstituentStage(FlowStage):
+    name = "constituents"
+    dimensions = 3
+
+    def examples(self, reco: Observed, part: Observed) -> Examples:
+        relative = coordinates.relative(part.jets, part.momenta, self.settings.core)
+        target = self.scalers.standardise_target("constituent target", relative)
+        return self._examples(reco, part.counts, part.momenta, target)
+
+    def _examples(
+        self, reco: Observed, counts: np.ndarray, jet: Momenta, target: np.ndarray
+    ) -> Examples:
+        scale, core = self.scalers.standardise, self.settings.core
+        views = [
+            scale("constituent condition", coordinates.relative(reco.jets, reco.momenta, core))
+        ]
+        if self.config.enriched_inputs:
+            # In the target's own frame, a well measured constituent only has to be copied.
+            views.append(scale("constituent target", coordinates.relative(reco.jets, jet, core)))
+        sides = _with_jet_token(target, counts), _with_jet_token(np.hstack(views), reco.counts)
+        per_jet = {
+            "counts": scale("counts", log_counts(counts, reco.counts)),
+            "lengths": np.stack([counts, reco.counts], 1).astype(np.float32),
+            "jets": np.stack(
+                [scale("part jet", kinematics(jet)), scale("reco jet", kinematics(reco.momenta))], 1
+            ),
+        }
+        return Examples(sides, per_jet)
+
+    def sample(
+        self,
+        params: Params,
+        reco: Observed,
+        counts: np.ndarray,
+        jet: Momenta,
+        identity: Identity,
+        key: PRNGKeyArray,
+    ) -> Jets:
+        examples = self._examples(reco, counts, jet, np.zeros((counts.sum(), self.dimensions)))
+        drawn = np.delete(
+            self.generate(params, examples, identity, key), examples.sides[0].starts, 0
+        )
+        relative = self.scalers.restore_target("constituent target", drawn)
+        jets = coordinates.absolute(relative, counts, jet, self.settings.core)
+        return coordinates.summing_to(jets, jet) if self.settings.sum_to_jet else jets
+
+    def scored_tokens(self, examples: Examples) -> np.ndarray:
+        return examples.sides[0].counts - 1
+
+    def geometry(self, target: Tokens) -> Geometry:
+        # Stretched about the core, the plane is cut opposite the jet, where no constituent lies.
+        turn = np.array([0, 0, 0 if self.settings.core else 2 * np.pi])
+        period = jnp.asarray(turn / self.scalers.unit("constituent target"), jnp.float32)
+        return Geometry(period, target.rank[:, None] > 0, uniform_angles=False)
+
+    def _channels(self, x: Array, tokens: Tokens, level: int) -> list[Array]:
+        rank, jets = tokens.rank[:, None], tokens.per_jet["jets"]
+        is_jet = (rank == 0).astype(jnp.float32)
+        channels = [x, is_jet, is_jet * jets[:, level], sinusoidal(tokens.rank)]
+        if self.config.enriched_inputs:
+            share = rank / (tokens.per_jet["lengths"][:, level, None] + 1)
+            channels += [
+                jets.reshape(len(x), -1),
+                2 * share - 1,
+                jnp.log1p(-share),
+                jnp.log1p(rank) - 2,
+            ]
+        return channels + self.count_channels(tokens)
+
+    def target_channels(self, x: Points, target: Tokens) -> list[Array]:
+        return self._channels(x, target, 0)
+
+    def condition_channels(self, condition: Tokens) -> list[Array]:
+        return self._channels(condition.values, condition, 1)

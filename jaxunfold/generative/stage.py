@@ -1,0 +1,133 @@
+"""What the three stages share: how each is trained and how it is sampled."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray, UInt32
+
+from jaxunfold.config.generative import GenerativeConfig
+from jaxunfold.data.packing import Shape, covering, plan_shapes
+from jaxunfold.errors import DivergenceError
+from jaxunfold.generative.batches import Batch, Examples, Pool, Tokens, sweep
+from jaxunfold.generative.scaling import Scalers
+from jaxunfold.nn.embeddings import fourier
+from jaxunfold.training import loop
+from jaxunfold.training.devices import compute_dtype, on_accelerator
+from jaxunfold.training.logs import Record
+from jaxunfold.training.steps import Params
+
+# The input row and the sample number: together with the seed they fix a jet's random draws.
+Identity = UInt32[np.ndarray, "jets 2"]
+
+_BATCHES_IN_FLIGHT = 4
+
+
+class Stage(ABC):
+    """A conditional density over packed tokens. Its parameters are passed in, never held."""
+
+    name: ClassVar[str]
+
+    def __init__(
+        self, config: GenerativeConfig, scalers: Scalers, shapes: tuple[Shape, ...] = ()
+    ) -> None:
+        self.config, self.scalers, self.shapes = config, scalers, shapes
+        self.settings = getattr(config, self.name)
+        self.dtype = compute_dtype(config.precision)
+
+    @abstractmethod
+    def init(self, key: PRNGKeyArray, batch: Batch) -> Params: ...
+
+    @abstractmethod
+    def token_loss(
+        self, params: Params, batch: Batch, key: PRNGKeyArray
+    ) -> Float[Array, " tokens"]:
+        """The loss of each token of the first side."""
+
+    @abstractmethod
+    def scored_tokens(self, examples: Examples) -> np.ndarray:
+        """How many of each jet's tokens have a loss."""
+
+    @abstractmethod
+    def draw(self, params: Params, batch: Batch, keys: PRNGKeyArray) -> Float[Array, "tokens n"]:
+        """A sample, given a key for each token of the first side."""
+
+    def count_channels(self, tokens: Tokens) -> list[Array]:
+        """The encoded multiplicities, from their standardised logarithms."""
+        counts = tokens.per_jet["counts"]
+        return [counts, fourier(counts, self.config.fourier_scale).reshape(len(counts), -1)]
+
+    def loss(self, params: Params, pool: Pool, key: PRNGKeyArray) -> Float[Array, ""]:
+        """An unbiased estimate of the weighted mean loss of the pool's tokens."""
+        batch_key, noise_key = jax.random.split(key)
+        batch, factor = pool.draw(batch_key)
+        return jnp.sum(
+            factor * batch[0].per_jet["weight"] * self.token_loss(params, batch, noise_key)
+        )
+
+    def plan(self, *samples: Examples) -> None:
+        # Accelerators gain more from few, large kernels than from short rows.
+        lengths = np.concatenate([examples.lengths for examples in samples])
+        self.shapes = plan_shapes(lengths, 2 if on_accelerator() else 3)
+
+    def pool(self, examples: Examples, weights: np.ndarray) -> Pool:
+        weight = (weights / (abs(weights) @ self.scored_tokens(examples))).astype(np.float32)
+        weighted = examples._replace(per_jet=examples.per_jet | {"weight": weight})
+        return Pool.of(weighted, self.shapes, self.settings.schedule.batch_size)
+
+    def initial_params(self, pool: Pool, key: PRNGKeyArray) -> Params:
+        return jax.jit(lambda pool, key: self.init(key, pool.draw(key)[0]))(pool, key)
+
+    def train(
+        self, training: Pool, validation: Pool, key: PRNGKeyArray, workdir: Path | None
+    ) -> tuple[Params, list[Record]]:
+        init_key, loop_key = jax.random.split(key)
+        params = self.initial_params(training, init_key)
+        schedule = self.settings.schedule
+        return loop.train(
+            self.name, self.loss, params, training, validation, schedule, loop_key, workdir
+        )
+
+    @cached_property
+    def _draw_batch(self) -> Any:
+        def token_key(key: PRNGKeyArray, identity: Array, rank: Array) -> PRNGKeyArray:
+            for number in (*identity, rank):
+                key = jax.random.fold_in(key, number)
+            return key
+
+        def draw(params: Params, batch: Batch, key: PRNGKeyArray) -> Array:
+            first = batch[0]
+            keys = jax.vmap(token_key, (None, 0, 0))(key, first.per_jet["identity"], first.rank)
+            return self.draw(params, batch, keys)
+
+        return jax.jit(draw)
+
+    def generate(
+        self, params: Params, examples: Examples, identity: Identity, key: PRNGKeyArray
+    ) -> Float[np.ndarray, "tokens n"]:
+        """A sample for every token of the first side, in the examples' order."""
+        examples = examples._replace(per_jet=examples.per_jet | {"identity": identity})
+        shapes = covering(self.shapes, examples.lengths)
+        places, pieces = [], []
+        running: deque[Array] = deque()
+        for batch in sweep(examples, shapes, 65_536 if on_accelerator() else 2048):
+            # The device works on a few batches while the host gathers the next.
+            running.append(self._draw_batch(params, batch, key))
+            if len(running) > _BATCHES_IN_FLIGHT:
+                pieces.append(np.asarray(running.popleft()))
+            jet = np.ravel(batch[0].segments[0])
+            places.append(np.where(jet < 0, -1, examples.sides[0].starts[jet] + batch[0].rank))
+        place, drawn = np.concatenate(places), np.concatenate([*pieces, *running])
+        ordered = np.empty((len(examples.sides[0].values), drawn.shape[1]))
+        ordered[place[place >= 0]] = drawn[place >= 0]
+        if not np.isfinite(ordered).all():
+            raise DivergenceError(
+                f"the {self.name} stage drew values that are not finite. Check that the "
+                "simulation covers these jets, or train again with a lower learning rate."
+            )
+        return ordered
