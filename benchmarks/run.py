@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import itertools
 import json
 from pathlib import Path
 
@@ -9,9 +10,13 @@ from jaxunfold import command
 
 # Name: (module in this folder, function that takes the data folder and returns an Outcome).
 BENCHMARKS = {
-    "transformer-train": ("transformer", "training"),
-    "sample": ("transformer", "sampling"),
+    "transformer-train": ("transformer_train", "run"),
+    "sample": ("sampling", "run"),
     "observables": ("observables", "run"),
+    "omnifold": ("reweighting", "speed"),
+    "omnifold-accuracy": ("reweighting", "accuracy"),
+    "omnifold-coverage": ("reweighting", "coverage"),
+    "ibu": ("reweighting", "ibu"),
 }
 
 
@@ -36,7 +41,8 @@ def main() -> None:
     for name in arguments.names or BENCHMARKS:
         module, function = BENCHMARKS[name]
         outcome = getattr(importlib.import_module(module), function)(arguments.data)
-        print_table(outcome.rows)
+        for _, rows in itertools.groupby(outcome.rows, key=list):  # New columns, new table.
+            print_table(list(rows))
         print(json.dumps({"name": name, "ratio": outcome.ratio, **outcome.details}), flush=True)
 
 

@@ -8,7 +8,7 @@ from jaxunfold.config.schema import Config, Settings
 
 
 class Network(Settings):
-    hidden: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (64, 64)
+    hidden: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (32, 32)
     activation: Literal["relu", "silu"] = "relu"
     decorrelate: bool = True  # Compress tails and whiten the inputs; else only standardise them.
 
@@ -20,16 +20,16 @@ class Training(Settings):
     epochs: PositiveFloat | None = None  # Over the examples of both classes; replaces `steps`.
     max_passes: PositiveFloat | None = None  # Over the scarcer class: the guard against memorising.
     batch_size: Annotated[int, Field(ge=2)] = 512
-    learning_rate: PositiveFloat = 3e-3
+    learning_rate: PositiveFloat = 6e-3
     decay: Literal["cosine", "linear", "constant"] = "linear"
     reset_output: bool = False  # Start each iteration's output layer from zero.
     ridge: PositiveFloat | None = 10.0  # Of the output layer's Newton step; None skips the step.
 
 
 class Replicas(Settings):
-    seeds: PositiveInt = 4
-    data_bootstraps: NonNegativeInt = 12
-    simulation_bootstraps: NonNegativeInt = 12
+    seeds: PositiveInt = 8
+    data_bootstraps: NonNegativeInt = 16
+    simulation_bootstraps: NonNegativeInt = 16
     other_fake_rule: bool = True
     squared_weights: bool = False
 
@@ -42,14 +42,16 @@ class Replicas(Settings):
 
 class ReweightingConfig(Config):
     method: Literal["omnifold", "ibu"] = "omnifold"
-    iterations: PositiveInt = 20
+    iterations: PositiveInt = 12
     features: tuple[str, ...] = ()  # None named: all that the simulation stores.
     periodic: tuple[str, ...] = ()  # "NAME" for radians, or "NAME=PERIOD".
     cuts: tuple[str, ...] = ()  # On the particle level, after unfolding: "pt>300".
     fakes: Literal["individual", "shared"] = "individual"
     bins: PositiveInt = 15  # Of each of IBU's observables.
     network: Network = Network()
-    step1: Training = Training(steps=500, max_passes=2, reset_output=True)
-    step2: Training = Training(steps=250)
+    step1: Training = Training(
+        steps=1000, batch_size=1024, max_passes=4, learning_rate=4e-3, reset_output=True, ridge=100
+    )
+    step2: Training = Training(steps=200, max_passes=16)
     replicas: Replicas = Replicas()
     memory_gb: PositiveFloat = 2.0  # For the members that train together.

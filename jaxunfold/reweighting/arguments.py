@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from jaxunfold.config.loading import ConfigLike, validate
 from jaxunfold.config.reweighting import ReweightingConfig
-from jaxunfold.config.schema import Config
+from jaxunfold.config.schema import Config, Data
 from jaxunfold.data.events import Events
 from jaxunfold.errors import InputError
 
@@ -26,6 +26,14 @@ def settings(config: ConfigLike | None = None, **changes: Any) -> ReweightingCon
             "and add the background to the measured events with negative weights."
         )
     return checked
+
+
+def for_call(
+    config: ConfigLike | None, method: str, changes: Mapping[str, Any]
+) -> ReweightingConfig:
+    """The settings of a Python call, whose samples are not the files that the config names."""
+    checked = settings(config, **{**changes, "method": method})
+    return checked.model_copy(update={"data": Data(simulation="in memory", measured="in memory")})
 
 
 def ordered(config: Any, simulation: Any, measured: Any) -> tuple[Any, Events, Events]:

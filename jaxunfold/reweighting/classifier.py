@@ -4,6 +4,7 @@ Each row has a weight in either class, so one forward pass serves both classes o
 """
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,33 +12,29 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jax.flatten_util import ravel_pytree
+from jax.scipy.linalg import cho_factor, cho_solve
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxunfold.config.reweighting import Network, Training
 from jaxunfold.config.schema import Schedule
 from jaxunfold.nn.mlp import MLP
+from jaxunfold.reweighting.batches import Table, draw
 from jaxunfold.training.steps import Params, advance, initial_state
 
 BLOCK = 2048  # Rows evaluated at once, few enough to stay in a CPU's cache.
 LOGIT_LIMIT = 10.0
 _FEWEST_STEPS = 32
+_TRUSTED_SHARE = 0.25  # Net over absolute weight, locally against the whole sample.
 _BIAS_SPREAD = 0.3  # Without one, every unit of a low-dimensional input would bend at zero.
 
 Rows = Float[Array, " rows"]
 
 
-class Table(NamedTuple):
-    """Inputs, padded to whole blocks. A batch takes half its rows from either side of `split`."""
-
-    inputs: Float[Array, "rows inputs"]
-    split: Int[Array, ""]
-    size: Int[Array, ""]
-    ridge: Float[Array, ""]
-
-
 class Fit(NamedTuple):
     params: Params
     logits: Rows
+    trust: Rows | float  # Below 1 where the logit was held towards 0.
     loss: Float[Array, ""]
 
 
@@ -70,7 +67,7 @@ def schedule(training: Training, examples: int, scarcer: float) -> Schedule:
 class Classifier:
     """A body of hidden layers and a linear output.
 
-    With `signed`, the denominator has negative weights, and a second output learns its local sign.
+    With `signed`, the denominator has negative weights, and a second output learns where they are.
     """
 
     network: Network
@@ -94,23 +91,29 @@ class Classifier:
         body = MLP(tuple(widths), last, activation)
         return activation(body.apply({"params": params["body"]}, inputs))
 
-    def _outputs(self, params: Params, hidden: Array) -> Float[Array, "outputs rows"]:
-        return jnp.stack([hidden @ row[:-1] + row[-1] for row in params["output"]])
+    def _outputs(self, params: Params, hidden: Array) -> list[Rows]:
+        return [hidden @ row[:-1] + row[-1] for row in params["output"]]
 
-    def logits(self, params: Params, inputs: Float[Array, "rows inputs"]) -> Rows:
-        def block(rows: Array) -> Array:
-            return self._outputs(params, self._hidden(params, rows))[0]
+    def evaluate(self, params: Params, inputs: Float[Array, "rows inputs"]) -> list[Rows]:
+        """The log ratio of each row and, if `signed`, the second output."""
+        found = jax.lax.map(
+            lambda x: self._outputs(params, self._hidden(params, x)), _blocks(inputs)
+        )
+        return [jnp.clip(values.reshape(-1), -LOGIT_LIMIT, LOGIT_LIMIT) for values in found]
 
-        found = jax.lax.map(block, _blocks(inputs)).reshape(-1)
-        return jnp.clip(found, -LOGIT_LIMIT, LOGIT_LIMIT)
+    def _trust(self, outputs: list[Rows], net_share: Array) -> Rows | float:
+        """1 where the denominator's net weight is clearly positive, and 0 where it is not."""
+        if not self.signed:
+            return 1.0
+        local_share = jax.lax.stop_gradient(jnp.tanh(outputs[1] / 2))
+        return jnp.clip(local_share / (_TRUSTED_SHARE * net_share), 0, 1)
 
-    def _oriented(self, outputs: Array, weights: Array) -> Float[Array, "2 rows"]:
-        """Both classes times the denominator's local sign.
-
-        A common factor leaves the ratio as it is, but where the denominator's net weight is
-        negative it turns the loss's maximum into the minimum that training can find.
-        """
-        return weights * jax.lax.stop_gradient(jnp.tanh(outputs[1])) if self.signed else weights
+    def _classes(self, outputs: list[Rows], weights: Array, net_share: Array) -> Array:
+        """Where the denominator cancels or is negative the loss has no minimum. Aim at 1 there."""
+        if not self.signed:
+            return weights
+        trust = self._trust(outputs, net_share)
+        return trust * weights + (1 - trust) * jnp.abs(weights[1])
 
     def fit(
         self,
@@ -122,32 +125,44 @@ class Classifier:
         key: PRNGKeyArray,
     ) -> Fit:
         """Train on from `params`. `weights` are the numerator's and the denominator's."""
+        net_share = weights[1].sum() / jnp.abs(weights[1]).sum()
 
-        def loss(params: Params, table: Table, key: PRNGKeyArray) -> Array:
-            rows, share = _draw(table, plan.batch_size, key)
+        def loss(flat: Array, table: Table, key: PRNGKeyArray) -> Array:
+            params = unflatten(flat)
+            rows, share = draw(table, plan.batch_size, key)
             outputs = self._outputs(params, self._hidden(params, table.inputs[rows]))
             batch = weights[:, rows] * share
-            total = _cross_entropy(outputs[0], self._oriented(outputs, batch))
+            total = _cross_entropy(outputs[0], *self._classes(outputs, batch, net_share))
             if self.signed:
-                signs = jnp.maximum(jnp.stack([batch[1], -batch[1]]), 0)
-                total += _cross_entropy(outputs[1], signs)
+                total += _cross_entropy(outputs[1], nn.relu(batch[1]), nn.relu(-batch[1]))
             return total
 
         if training.reset_output:
             params = {**params, "output": params["output"].at[0].set(0)}
-        state, value = advance(loss, plan, initial_state(params, plan), table, key, plan.steps)
-        params = state.params
+        # As one vector the optimizer's update is one kernel, to compile and to launch.
+        flat, unflatten = ravel_pytree(params)
+        state, value = advance(loss, plan, initial_state(flat, plan), table, key, plan.steps)
+        params = unflatten(state.params)
         if training.ridge is not None:
-            params = self._newton_step(params, table, weights)
-        return Fit(params, self.logits(params, table.inputs), value)
+            step = partial(self._newton_step, table, weights, net_share)
+            # Signed weights overstate the curvature, so one step falls short.
+            params = (
+                jax.lax.fori_loop(0, 3, lambda _, p: step(p), params)
+                if self.signed
+                else step(params)
+            )
+        outputs = self.evaluate(params, table.inputs)
+        return Fit(params, outputs[0], self._trust(outputs, net_share), value)
 
-    def _newton_step(self, params: Params, table: Table, weights: Array) -> Params:
+    def _newton_step(
+        self, table: Table, weights: Array, net_share: Array, params: Params
+    ) -> Params:
         """Correct the output layer on all rows at once, which removes the noise of the batches."""
 
         def add(sums: tuple[Array, Array], block: tuple[Array, Array]) -> tuple[tuple, None]:
             hidden = self._hidden(params, block[0])
             outputs = self._outputs(params, hidden)
-            above, below = self._oriented(outputs, block[1].T)
+            above, below = self._classes(outputs, block[1].T, net_share)
             score = nn.sigmoid(outputs[0])
             up, down = above * (1 - score), below * score
             # This equals the curvature at the optimum; away from it, it keeps the step below 2.
@@ -162,8 +177,8 @@ class Classifier:
                 add, zeros, (_blocks(table.inputs), _blocks(weights.T))
             )
         # The second term keeps the system solvable in float32.
-        ridge = table.ridge + 1e-6 * jnp.trace(hessian)
-        step = jnp.linalg.solve(hessian + ridge * jnp.eye(size), slope)
+        ridge = table.ridge + 1e-5 * jnp.trace(hessian)
+        step = cho_solve(cho_factor(hessian + ridge * jnp.eye(size)), slope)
         return {**params, "output": params["output"].at[0].add(step)}
 
 
@@ -171,18 +186,10 @@ def _blocks(values: Array) -> Array:
     return values.reshape(-1, BLOCK, *values.shape[1:])
 
 
-def _draw(table: Table, batch_size: int, key: PRNGKeyArray) -> tuple[Array, Array]:
-    """Rows of a batch, and how many rows of the table each stands for."""
-    half = batch_size // 2
-    first = np.arange(batch_size) < half
-    count = jnp.where(first, table.split, table.size - table.split)
-    offset = jax.random.bits(key, (batch_size,)) % jnp.maximum(count, 1).astype(jnp.uint32)
-    rows = jnp.where(first, 0, table.split) + offset.astype(jnp.int32)
-    return rows, count / np.where(first, half, batch_size - half).astype(np.float32)
+def _cross_entropy(logits: Rows, above: Rows, below: Rows) -> Float[Array, ""]:
+    def term(weights: Rows, surprise: Rows) -> Rows:
+        # A negative weight gains from a wrong answer, and must not gain without end.
+        return weights * jnp.where((weights < 0) & (surprise > LOGIT_LIMIT), LOGIT_LIMIT, surprise)
 
-
-def _cross_entropy(logits: Rows, weights: Float[Array, "2 rows"]) -> Float[Array, ""]:
-    wrong = jnp.stack([-logits, logits])
-    # A negative weight gains from a wrong answer, and must not gain without end.
-    wrong = jnp.where(weights < 0, jnp.minimum(wrong, LOGIT_LIMIT), wrong)
-    return jnp.sum(weights * nn.softplus(wrong))
+    softplus = nn.softplus(logits)
+    return jnp.sum(term(above, softplus - logits) + term(below, softplus))

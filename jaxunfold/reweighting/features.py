@@ -69,6 +69,10 @@ class Scaler:
             matrix = matrix @ (vectors / np.sqrt(values + _EIGENVALUE_FLOOR)) @ vectors.T
         return replace(shaping, mean=mean, matrix=matrix)
 
+    @property
+    def width(self) -> int:
+        return len(self.mean)
+
     def __call__(self, columns: Columns) -> Float[np.ndarray, "rows inputs"]:
         table = self._shaped(columns, np.float32, self.mean)
         inputs = table.T @ self.matrix.astype(np.float32)
@@ -76,7 +80,8 @@ class Scaler:
 
     def _shaped(self, columns: Columns, dtype: type, mean: np.ndarray | None = None) -> np.ndarray:
         rows = len(columns[self.names[0]])
-        table = np.empty((len(self.names) + np.count_nonzero(self.shapes[:, 0]), rows), dtype)
+        inputs = len(self.names) + np.count_nonzero(self.shapes[:, 0])
+        table: np.ndarray = np.empty((inputs, rows), dtype)
         offsets = np.zeros(len(table)) if mean is None else mean
         slot = 0
         for name, (period, centre, width) in zip(self.names, self.shapes, strict=True):

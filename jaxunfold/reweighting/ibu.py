@@ -46,7 +46,7 @@ def ibu(
     """
     config, simulation, measured = arguments.ordered(config, simulation, measured)
     base = arguments.settings(**_DEFAULTS) if config is None else config  # type: ignore[arg-type]
-    config = arguments.settings(base, **changes | {"method": "ibu"})
+    config = arguments.for_call(base, "ibu", changes)
     result = IBU(config, simulation, measured, bins, reco_bins).run()
     return replace(result, metadata={**result.metadata, **provenance(config, {})})
 

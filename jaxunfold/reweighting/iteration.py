@@ -1,32 +1,44 @@
-"""One iteration of OmniFold-HI (eq. 22), for many members of a campaign at once.
+"""The two steps of OmniFold-HI (eq. 22), for many members of a campaign at once.
 
 Weights are shares here: the data's add up to 1, and so do the simulation's at detector level.
 """
 
+import math
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxunfold.config.reweighting import Training
 from jaxunfold.config.schema import Schedule
-from jaxunfold.reweighting.classifier import Classifier, Table
+from jaxunfold.reweighting.batches import Table, Words, cheap_key
+from jaxunfold.reweighting.classifier import Classifier, Fit
+from jaxunfold.training.devices import on_accelerator
 from jaxunfold.training.steps import Params
 
 # Where the data outweigh the simulation by more than this, it cannot stand in for them.
 SUPPORT_RATIO = 100.0
+# They nearly halve the time to compile, and these small kernels run no slower.
+_QUICK_ON_CPU: Any = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """What the compiled program depends on, besides shapes. Pairs are for steps I and II."""
+    """What the compiled steps depend on, besides shapes. Pairs are for steps I and II."""
 
     classifier: Classifier
     trainings: tuple[Training, Training]
     schedules: tuple[Schedule, Schedule]
+
+    def fit(self, step: int, params: Params, table: Table, weights: Array, key: Words) -> Fit:
+        training, plan = self.trainings[step], self.schedules[step]
+        return self.classifier.fit(training, plan, params, table, weights, cheap_key(key))
 
 
 class Level(NamedTuple):
@@ -53,58 +65,79 @@ class Inputs(NamedTuple):
     simulation: Float[Array, " events"]
     measured: Float[Array, " rows"]  # Over the rows of step I's table.
     shared_fakes: Bool[Array, ""]
-    key: UInt32[Array, "2"]
 
 
-class State(NamedTuple):
-    ratios: Float[Array, " events"]  # ν of eq. 22.
-    reco: Params
-    part: Params
+class Step(NamedTuple):
+    """A step's network, and the factor on each simulated weight after it."""
+
+    params: Params
+    ratios: Float[Array, " events"]
 
 
-class Record(NamedTuple):
-    losses: Float[Array, "2"]
-    norm: Float[Array, ""]  # ν = norm · exp(step II's logit).
-    unsupported: Bool[Array, " rows"]
-
-
-def _iterate(
-    recipe: Recipe, reco: Level, part: Level, number: Array, inputs: Inputs, state: State
-) -> tuple[State, Record]:
-    fits = [
-        partial(recipe.classifier.fit, *pair)
-        for pair in zip(recipe.trainings, recipe.schedules, strict=True)
-    ]
-    keys = jax.random.split(jax.random.fold_in(jax.random.wrap_key_data(inputs.key), number))
-    weights = inputs.simulation
-    matched, fakes = weights * (reco.passed & part.passed), weights * ~part.passed
-
-    pushed = reco.to_rows(weights * state.ratios)
-    first = fits[0](state.reco, reco.table, jnp.stack([inputs.measured, pushed]), keys[0])
-    # Both ratios are scaled to the total that an ideal classifier would give, so that the
-    # yield cannot drift. Data that the simulation cannot describe are not spread over the rest.
-    unsupported = first.logits > jnp.log(SUPPORT_RATIO)
-    omega = jnp.exp(first.logits)
-    lacking = jnp.sum((inputs.measured - pushed * omega) * unsupported)
+def step_one(
+    recipe: Recipe, reco: Level, part: Level, inputs: Inputs, step: Step, key: Words
+) -> tuple[Step, Float[Array, ""], Bool[Array, " rows"]]:
+    """From ν to ω·ν. Also gives the loss, and the rows where the simulation has no support."""
+    pushed = reco.to_rows(inputs.simulation * step.ratios)
+    fit = recipe.fit(0, step.params, reco.table, jnp.stack([inputs.measured, pushed]), key)
+    # Each step's ratio is scaled to the total that an ideal classifier would give. Data that
+    # the simulation cannot describe are left out of it, and not spread over the rest.
+    unsupported = fit.logits > math.log(SUPPORT_RATIO)
+    omega = jnp.exp(fit.logits)
+    lacking = jnp.sum((inputs.measured - pushed * omega) * (1 - fit.trust * ~unsupported))
     omega *= (1 - jnp.clip(lacking, 0, 0.99)) / jnp.sum(pushed * omega)
-    pulled = state.ratios * reco.to_events(omega)
+    # A large ratio that the simulation's events do carry is no lack of support.
+    unsupported &= lacking > jnp.sum(inputs.measured * unsupported) / 2
+    return Step(fit.params, step.ratios * reco.to_events(omega)), fit.loss, unsupported
 
+
+def step_two(
+    recipe: Recipe, reco: Level, part: Level, inputs: Inputs, step: Step, key: Words
+) -> tuple[Step, Float[Array, ""], Float[Array, ""]]:
+    """From ω·ν to the new ν. Also gives the loss, and the norm in ν = norm · exp(logit)."""
+    weights, pulled = inputs.simulation, step.ratios
+    matched, fakes = weights * (reco.passed & part.passed), weights * ~part.passed
     classes = jnp.stack([part.to_rows(matched * pulled), part.to_rows(matched)])
     totals = classes.sum(1, keepdims=True)
-    second = fits[1](state.part, part.table, classes / totals, keys[1])
-    nu = jnp.exp(second.logits)
-    norm = totals[0, 0] / jnp.sum(classes[1] * nu)
+    fit = recipe.fit(1, step.params, part.table, classes / totals, key)
+    nu = jnp.exp(fit.logits)
+    norm = jnp.sum(fit.trust * classes[0]) / jnp.sum(fit.trust * classes[1] * nu)
 
     shared = jnp.sum(fakes * pulled) / jnp.where(fakes.sum() == 0, 1, fakes.sum())
     of_fakes = jnp.where(inputs.shared_fakes, shared, pulled)
     ratios = jnp.where(part.passed, norm * part.to_events(nu), of_fakes)
-    record = Record(jnp.stack([first.loss, second.loss]), norm, unsupported)
-    return State(ratios, first.params, second.params), record
+    return Step(fit.params, ratios), fit.loss, norm
 
 
-@partial(jax.jit, static_argnums=0)
-def iterate(
-    recipe: Recipe, reco: Level, part: Level, number: Int[Array, ""], inputs: Inputs, state: State
-) -> tuple[State, Record]:
-    """Steps I and II. The arrays of `inputs` and `state` have a leading axis of members."""
-    return jax.vmap(partial(_iterate, recipe, reco, part, number))(inputs, state)
+def compile_step(step: Callable, recipe: Recipe, *arguments: Any) -> Future[Callable]:
+    """Start to compile a step for these shapes; the last three have an axis of members.
+
+    In the background, so that step II is traced and compiled while step I compiles and runs.
+    """
+    leaves, structure = jax.tree.flatten(arguments)
+    shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+    return _compiling(step, recipe, structure, shapes)
+
+
+@lru_cache(maxsize=32)
+def _compiling(step: Callable, recipe: Recipe, structure: Any, shapes: tuple) -> Future[Callable]:
+    def together(reco: Level, part: Level, *members: Any) -> Any:
+        one = partial(step, recipe, reco, part)
+        if len(members[-1]) > 1:
+            return jax.vmap(one)(*members)
+        # A lone member is quicker to trace and to run without vmap.
+        return jax.tree.map(lambda x: x[None], one(*jax.tree.map(lambda x: x[0], members)))
+
+    lowered = jax.jit(together).lower(*jax.tree.unflatten(structure, shapes))
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(_compile, lowered)
+    pool.shutdown(wait=False)
+    return future
+
+
+def _compile(lowered: jax.stages.Lowered) -> Callable:
+    if not on_accelerator():
+        # These flags belong to XLA's version; one that lacks them compiles as usual.
+        with suppress(jax.errors.JaxRuntimeError):
+            return lowered.compile(_QUICK_ON_CPU)
+    return lowered.compile()

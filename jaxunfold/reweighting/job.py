@@ -55,7 +55,9 @@ def _resembles_shipped(simulation: Events) -> bool:
 def run(config: ReweightingConfig, workdir: Path) -> None:
     config = arguments.settings(config)
     simulation, measured = read_inputs(config)
-    with located(f"unfolding {config.data.measured} with {config.data.simulation}"):
+    with located(
+        f"unfolding {config.data.measured or 'the pseudo-data'} with {config.data.simulation}"
+    ):
         unfolding = (IBU if config.method == "ibu" else OmniFold)(config, simulation, measured)
         # Now, so that a truth that lacks a cut's observable does not fail after the training.
         truth = measured if measured.part is None else cuts.cut(measured, *config.cuts)

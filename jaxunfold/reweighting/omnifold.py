@@ -39,7 +39,7 @@ def omnifold(
     With a `workdir`, a second call resumes a campaign that was interrupted.
     """
     config, simulation, measured = arguments.ordered(config, simulation, measured)
-    config = arguments.settings(config, **changes | {"method": "omnifold"})
+    config = arguments.for_call(config, "omnifold", changes)
     unfolding = OmniFold(config, simulation, measured)
     checksums = {}
     if workdir is not None:
@@ -76,8 +76,8 @@ class OmniFold:
         campaign = Campaign(config, samples, self._angles)
         members = replicas.members(config.replicas, has_fakes=not samples.has_part.all())
         outcomes = campaign.run(members, workdir and workdir / "checkpoints")
-        seeds = [next(outcomes) for _ in range(config.replicas.seeds)]
-        mean = sum(seed.ratios.astype(np.float64) for seed in seeds) / len(seeds)
+        seeds, others = outcomes[: config.replicas.seeds], outcomes[config.replicas.seeds :]
+        mean = np.mean([seed.ratios for seed in seeds], axis=0, dtype=np.float64)
         scale = samples.scale(samples.weights)
         prior = samples.weights.simulation * scale
 
@@ -85,7 +85,7 @@ class OmniFold:
         first = seeds[0].ratios[-1]
         recentre = np.divide(mean[-1], first, out=np.ones(len(first)), where=first > 0)
         families = {replicas.SEED: [prior * seed.ratios[-1] for seed in seeds]} if seeds[1:] else {}
-        for outcome, member in zip(outcomes, members[len(seeds) :], strict=True):
+        for outcome, member in zip(others, members[len(seeds) :], strict=True):
             drawn = member.weights(samples, config.seed)
             weights = drawn.simulation * samples.scale(drawn) * outcome.ratios[-1]
             weights = np.sqrt(weights) if member.family == SQUARED_WEIGHTS else weights * recentre

@@ -63,8 +63,9 @@ def unsupported(samples: Samples, angles: Mapping[str, float]) -> tuple[np.ndarr
     """Measured rows beyond the range of a simulated feature or in a gap of it, and where."""
     weights = samples.weights.measured
     counted = samples.weights.simulation[samples.has_reco] != 0
-    # A gap holds len(weights) / counted.sum() events on average if the simulation is right.
-    crowd = _FEWEST_EVENTS + 100 * len(weights) / counted.sum()
+    # If the simulation is right, a gap between two of its values holds this many on average.
+    usual = len(weights) / counted.sum()
+    crowd = _FEWEST_EVENTS + usual * np.clip(counted.sum() / 20, 20, 100)
     found, regions = np.zeros(len(weights), bool), []
     for name, measured in samples.measured.items():
         simulated = samples.reco[name][counted]
@@ -87,7 +88,7 @@ def _crowded_gaps(
     lows, highs = bounds[gaps] + tolerance, bounds[gaps + 1] - tolerance
     ordered = np.sort(measured).astype(np.float64)
     counts = np.searchsorted(ordered, highs) - np.searchsorted(ordered, lows, side="right")
-    crowded = counts >= min(crowd, max(len(measured) / 20, _FEWEST_EVENTS))
+    crowded = (counts >= crowd) | (counts == len(measured)) & np.isinf(highs - lows)
     for low, high in zip(lows[crowded], highs[crowded], strict=True):
         yield (measured > low) & (measured < high)
 

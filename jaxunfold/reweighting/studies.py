@@ -104,7 +104,7 @@ def _response(study: Study) -> Findings:
     diagonal = [[(name, name) for name in names] for names in _TRIPLES]
     slides = [
         figures.responses("Response matrices", study.simulation, pairs)
-        for pairs in (crossed, diagonal[:2], diagonal[2:4], diagonal[4:])
+        for pairs in (crossed, *(diagonal[row : row + 2] for row in range(0, len(diagonal), 2)))
     ]
     numbers = {}
     for name in OBSERVABLES:

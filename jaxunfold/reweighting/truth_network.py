@@ -19,7 +19,7 @@ from jaxunfold.reweighting.features import Scaler
 from jaxunfold.reweighting.samples import columns
 
 _KEY = "truth_network"
-_logits = jax.jit(Classifier.logits, static_argnums=0)
+_evaluate = jax.jit(Classifier.evaluate, static_argnums=0)
 
 
 def attach(result: Result, campaign: Campaign, seeds: Sequence[Outcome], scale: float) -> Result:
@@ -60,6 +60,6 @@ def reweight(
     factors, passed = np.zeros(len(truth)), truth.level("part").passed
     for seed, norm in enumerate(arrays["norms"]):
         params = jax.tree.map(lambda values, seed=seed: values[seed], arrays["params"])
-        logits = np.asarray(_logits(classifier, params, blocks), np.float64)
+        logits = np.asarray(_evaluate(classifier, params, blocks)[0], np.float64)
         factors[passed] += norm * np.exp(logits[: len(inputs)])
     return factors / len(arrays["norms"])
