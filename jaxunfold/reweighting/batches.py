@@ -52,7 +52,7 @@ def _bits(words: Words, bit_width: int, shape: tuple[int, ...]) -> UInt32[Array,
 
 _HASHED_COUNTER = define_prng_impl(
     key_shape=(2,),
-    seed=lambda seed: _mix(jnp.asarray(seed, jnp.uint32) + np.uint32([1, 2])),
+    seed=lambda seed: _mix(jnp.asarray(seed, jnp.uint32) + np.array([1, 2], np.uint32)),
     split=lambda words, shape: _bits(words, 32, (*shape, 2)),
     random_bits=_bits,
     fold_in=lambda words, number: _mix(words + jnp.asarray(number, jnp.uint32)),

@@ -6,7 +6,7 @@ Each row has a weight in either class, so one forward pass serves both classes o
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -24,6 +24,8 @@ from jaxunfold.training.steps import Params, advance, initial_state
 
 BLOCK = 2048  # Rows evaluated at once, few enough to stay in a CPU's cache.
 LOGIT_LIMIT = 10.0
+_RATIO, _SIGN = 0, 1  # The outputs.
+_SIGNED_NEWTON_STEPS = 4
 _FEWEST_STEPS = 32
 _TRUSTED_SHARE = 0.25  # Net over absolute weight, locally against the whole sample.
 _BIAS_SPREAD = 0.3  # Without one, every unit of a low-dimensional input would bend at zero.
@@ -105,13 +107,16 @@ class Classifier:
         """1 where the denominator's net weight is clearly positive, and 0 where it is not."""
         if not self.signed:
             return 1.0
-        local_share = jax.lax.stop_gradient(jnp.tanh(outputs[1] / 2))
+        local_share = jax.lax.stop_gradient(jnp.tanh(outputs[_SIGN] / 2))
         return jnp.clip(local_share / (_TRUSTED_SHARE * net_share), 0, 1)
 
-    def _classes(self, outputs: list[Rows], weights: Array, net_share: Array) -> Array:
-        """Where the denominator cancels or is negative the loss has no minimum. Aim at 1 there."""
+    def _classes(self, output: int, outputs: list[Rows], weights: Array, net_share: Array) -> Array:
+        """The weights of the two classes that an output separates."""
         if not self.signed:
             return weights
+        if output == _SIGN:
+            return nn.relu(jnp.stack([weights[1], -weights[1]]))
+        # Where the denominator cancels or is negative the loss has no minimum. Aim at 1 there.
         trust = self._trust(outputs, net_share)
         return trust * weights + (1 - trust) * jnp.abs(weights[1])
 
@@ -127,43 +132,42 @@ class Classifier:
         """Train on from `params`. `weights` are the numerator's and the denominator's."""
         net_share = weights[1].sum() / jnp.abs(weights[1]).sum()
 
-        def loss(flat: Array, table: Table, key: PRNGKeyArray) -> Array:
+        def loss(flat: Array, table: Table, key: PRNGKeyArray) -> Any:
             params = unflatten(flat)
             rows, share = draw(table, plan.batch_size, key)
             outputs = self._outputs(params, self._hidden(params, table.inputs[rows]))
             batch = weights[:, rows] * share
-            total = _cross_entropy(outputs[0], *self._classes(outputs, batch, net_share))
-            if self.signed:
-                total += _cross_entropy(outputs[1], nn.relu(batch[1]), nn.relu(-batch[1]))
-            return total
+            return sum(
+                _cross_entropy(logits, *self._classes(output, outputs, batch, net_share))
+                for output, logits in enumerate(outputs)
+            )
 
         if training.reset_output:
-            params = {**params, "output": params["output"].at[0].set(0)}
+            params = {**params, "output": params["output"].at[_RATIO].set(0)}
         # As one vector the optimizer's update is one kernel, to compile and to launch.
         flat, unflatten = ravel_pytree(params)
         state, value = advance(loss, plan, initial_state(flat, plan), table, key, plan.steps)
         params = unflatten(state.params)
-        if training.ridge is not None:
-            step = partial(self._newton_step, table, weights, net_share)
-            # Signed weights overstate the curvature, so one step falls short.
-            params = (
-                jax.lax.fori_loop(0, 3, lambda _, p: step(p), params)
-                if self.signed
-                else step(params)
-            )
+        newton = partial(self._newton_step, table, weights, net_share)
+        if self.signed:
+            # The sign must be right before the ratio is, and cancelling weights shorten each step.
+            for output in (_SIGN,) if training.ridge is None else (_SIGN, _RATIO):
+                params = jax.lax.fori_loop(0, _SIGNED_NEWTON_STEPS, partial(newton, output), params)
+        elif training.ridge is not None:
+            params = newton(_RATIO, 0, params)
         outputs = self.evaluate(params, table.inputs)
-        return Fit(params, outputs[0], self._trust(outputs, net_share), value)
+        return Fit(params, outputs[_RATIO], self._trust(outputs, net_share), value)
 
     def _newton_step(
-        self, table: Table, weights: Array, net_share: Array, params: Params
+        self, table: Table, weights: Array, net_share: Array, output: int, _: int, params: Params
     ) -> Params:
-        """Correct the output layer on all rows at once, which removes the noise of the batches."""
+        """Correct an output's layer on all rows at once, which removes the noise of the batches."""
 
         def add(sums: tuple[Array, Array], block: tuple[Array, Array]) -> tuple[tuple, None]:
             hidden = self._hidden(params, block[0])
             outputs = self._outputs(params, hidden)
-            above, below = self._classes(outputs, block[1].T, net_share)
-            score = nn.sigmoid(outputs[0])
+            above, below = self._classes(output, outputs, block[1].T, net_share)
+            score = nn.sigmoid(outputs[output])
             up, down = above * (1 - score), below * score
             # This equals the curvature at the optimum; away from it, it keeps the step below 2.
             curvature = (jnp.abs(up) + jnp.abs(down)) / 2
@@ -177,9 +181,9 @@ class Classifier:
                 add, zeros, (_blocks(table.inputs), _blocks(weights.T))
             )
         # The second term keeps the system solvable in float32.
-        ridge = table.ridge + 1e-5 * jnp.trace(hessian)
+        ridge = table.ridge * (1 if output == _RATIO else 0.1) + 1e-5 * jnp.trace(hessian)
         step = cho_solve(cho_factor(hessian + ridge * jnp.eye(size)), slope)
-        return {**params, "output": params["output"].at[0].add(step)}
+        return {**params, "output": params["output"].at[output].add(step)}
 
 
 def _blocks(values: Array) -> Array:

@@ -74,8 +74,8 @@ def fractions(title: str, names: Sequence[str], results: Results, truth: Result 
     return figure
 
 
-def _level_label(name: str, level: str) -> str:
-    return f"{style.axis_label(name)}, {'true' if level == 'part' else 'reco'}"
+def _level_label(name: str, level: str, gap: str = " ") -> str:
+    return f"{style.axis_label(name)},{gap}{'true' if level == 'part' else 'reco'}"
 
 
 def response_matrix(
@@ -130,7 +130,7 @@ def responses(title: str, simulation: Result, pairs: Sequence[Sequence[tuple[str
         for column, (cause, effect) in enumerate(line):
             main, _, mesh = _draw_response(figure, places[row, column], simulation, cause, effect)
             main.set_xlabel(_level_label(cause, "part"), fontsize=15)
-            main.set_ylabel(_level_label(effect, "reco"), fontsize=15, loc="center")
+            main.set_ylabel(_level_label(effect, "reco", "\n"), fontsize=15, loc="center")
     bar = figure.add_axes((1 - 1.45 / width, 0.95 / height, 0.25 / width, 1 - 2.05 / height))
     figure.colorbar(mesh, cax=bar).set_label(
         "P(reco or miss | true), P(fake | reco)", loc="center", fontsize=15

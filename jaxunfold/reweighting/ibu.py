@@ -105,7 +105,7 @@ class IBU:
         lacking = inside & ~np.isin(self._observed, effect[simulation != 0])
         if not lacking.any():
             return []
-        if lacking.sum() > 0.9 * inside.sum():
+        if lacking.sum() > inside.sum() / 2:
             raise InputError(
                 f"{lacking.sum() / inside.sum():.0%} of the measured events lie in bins without "
                 "a simulated event. Use fewer bins or observables (config.features), and check "

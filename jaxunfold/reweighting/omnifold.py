@@ -77,7 +77,7 @@ class OmniFold:
         members = replicas.members(config.replicas, has_fakes=not samples.has_part.all())
         outcomes = campaign.run(members, workdir and workdir / "checkpoints")
         seeds, others = outcomes[: config.replicas.seeds], outcomes[config.replicas.seeds :]
-        mean = np.mean([seed.ratios for seed in seeds], axis=0, dtype=np.float64)
+        mean: np.ndarray = np.stack([seed.ratios for seed in seeds]).mean(0, np.float64)
         scale = samples.scale(samples.weights)
         prior = samples.weights.simulation * scale
 

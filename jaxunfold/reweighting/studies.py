@@ -83,13 +83,19 @@ def _distributions(study: Study) -> Findings:
     samples = {"Simulation": study.simulation, "Pseudo-data": study.measured}
 
     def curves(name: str) -> list[plots.Curve]:
-        levels = {"true": "part", "reco": "reco"}
-        both = np.concatenate([study.simulation.values(name, level) for level in levels.values()])
-        edges = default_edges(both)
+        # Bins that hold either level, however many more events one has.
+        values = [study.simulation.values(name, level) for level in ("part", "reco")]
+        shares = np.repeat([1 / np.isfinite(each).sum() for each in values], len(values[0]))
+        edges = default_edges(np.concatenate(values), weights=shares)
+        shown: list[tuple[str, Result, str, plots.Role]] = [
+            ("Pseudo-data, true", study.measured, "part", "truth"),
+            ("Simulation, true", study.simulation, "part", "result"),
+            ("Pseudo-data, reco", study.measured, "reco", "detector"),
+            ("Simulation, reco", study.simulation, "reco", "prior"),
+        ]
         return [
-            plots.Curve(f"{label}, {word}", events.histogram(name, edges, level=level))
-            for word, level in levels.items()
-            for label, events in samples.items()
+            plots.Curve(label, events.histogram(name, edges, level=level), role)
+            for label, events, level, role in shown
         ]
 
     slides = []
@@ -144,14 +150,14 @@ def _calibration(study: Study) -> Findings:
     smeared = calibration.apply(study.simulation, rng)
     samples: Mapping[str, tuple[Events, Events]] = {
         "No calibration": (study.simulation, study.measured),
-        "JES and JER, simulation smeared": (smeared, calibration.apply(study.measured)),
-        "JES and JER, both smeared": (smeared, calibration.apply(study.measured, rng)),
+        "Simulation smeared": (smeared, calibration.apply(study.measured)),
+        "Both smeared": (smeared, calibration.apply(study.measured, rng)),
     }
     results = {
         label: study.unfold(f"calibration-{number}", OBSERVABLES, *pair)
         for number, (label, pair) in enumerate(samples.items())
     }
-    slides, numbers = study.compare("Calibrating before unfolding", lambda _: results)
+    slides, numbers = study.compare("JES and JER calibration before unfolding", lambda _: results)
     # Calibrated momenta are on another scale, so their fake fractions do not compare.
     return slides[:1], numbers
 
