@@ -18,6 +18,7 @@ _EXPORTS = {
     "omnifold": "reweighting.omnifold",
     "omnifold_arrays": "reweighting.arrays",
     "read": "data.eventfile",
+    "write": "data.eventfile",
     "reweight": "reweighting.truth_network",
 }
 __all__ = list(_EXPORTS)

@@ -34,7 +34,7 @@ def _quick(top: bool) -> dict[str, Any]:
         "split": {"most_test_events": 2000 if top else 12_000},
         "multiplicity": {
             "network": _network(32, 2, 1),
-            "schedule": _schedule(600 if top else 1000, 64 if top else 128, 5e-3),
+            "schedule": _schedule(1000 if top else 1500, 64 if top else 128, 5e-3),
         },
         "jet": {
             "network": _network(32, 2, 1, decoder_blocks=2),
@@ -44,7 +44,7 @@ def _quick(top: bool) -> dict[str, Any]:
         },
         "constituents": {
             "network": _network(48, 2, 1, decoder_blocks=2),
-            "schedule": _schedule(2500 if top else 4000, 16 if top else 48, 5e-3),
+            "schedule": _schedule(6000 if top else 10_000, 16 if top else 48, 5e-3),
             "core": 0.1 if top else 0.015,
         },
     }

@@ -6,7 +6,7 @@ import inspect
 import runpy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from ml_collections import ConfigDict
 from pydantic import ValidationError
@@ -23,7 +23,7 @@ PRESETS = {
 SIZES = ("quick", "medium", "paper")
 NETWORKS = ("transformer",)
 
-ConfigLike = str | ConfigDict | Config
+ConfigLike: TypeAlias = str | ConfigDict | Config
 Schema = TypeVar("Schema", bound=Config)
 
 
@@ -69,7 +69,7 @@ def _choose(words: str) -> tuple[str, str]:
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings under dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in nested.items():
         is_branch = isinstance(value, Mapping)
         flat |= flatten(value, f"{prefix}{key}.") if is_branch else {f"{prefix}{key}": value}

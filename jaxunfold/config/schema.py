@@ -24,6 +24,7 @@ class Schedule(Settings):
     steps: PositiveInt
     batch_size: PositiveInt
     learning_rate: PositiveFloat
+    pieces: PositiveInt = 1  # A batch is drawn in this many pieces, whose gradients are averaged.
     optimizer: Literal["adam", "lion", "muon"] = "adam"
     decay: Literal["cosine", "linear", "constant"] = "cosine"
     warmup: Fraction = 0.02

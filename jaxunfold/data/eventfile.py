@@ -12,7 +12,7 @@ import numpy as np
 from jaxunfold.data.events import LEVELS, Events, Level
 from jaxunfold.errors import InputError, located
 from jaxunfold.files import PathLike, atomic
-from jaxunfold.physics.jets import Jets
+from jaxunfold.physics.jets import Jets, checked_counts
 
 FORMAT = "jaxunfold-events"
 VERSION = 1
@@ -133,13 +133,14 @@ def _read_level(group: h5py.Group, spans: Sequence[slice]) -> Iterator[Level]:
         with located(group.name.lstrip("/")):
             jets = None
             if "counts" in group:
-                counts = group["counts"][span]
+                counts = checked_counts(group["counts"][span])
                 # The last span takes all that is left, so that surplus constituents show.
-                stop = None if span is spans[-1] else start + int(np.nansum(counts))
+                stop = None if span is spans[-1] else start + int(counts.sum())
                 jets = Jets(counts, *(group[name][start:stop] for name in _COORDINATES))
                 start += len(jets.pt)
             features = {name: values[span] for name, values in _members(group, "features").items()}
-            level = Level(jets, features, group["passed"][span] if "passed" in group else None)
+            passed = [group["passed"][span]] if "passed" in group else []
+            level = Level(jets, features, *passed)
         yield level
 
 

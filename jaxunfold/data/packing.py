@@ -6,6 +6,7 @@ jets. The rows of one shape make a shelf.
 """
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,9 @@ Shape = tuple[int, ...]
 Lengths = Int[np.ndarray, "jets sides"]
 
 # The row length at which attention costs about as much as the dense layers.
-_ATTENTION_BREAK_EVEN = 250
+_ATTENTION_BREAK_EVEN = 100
+# The shares of a sample that a row shape may be made to hold.
+_SHARES = np.array([*np.linspace(0.1, 0.9, 9), 0.94, 0.97, 0.985, 0.995, 1])
 
 
 class Slots(NamedTuple):
@@ -33,13 +36,14 @@ Shelf = tuple[Slots, ...]
 def plan_shapes(lengths: Lengths, count: int) -> tuple[Shape, ...]:
     """At most `count` growing row shapes, of which the last holds any of these jets."""
     mean = lengths.mean(0)
-    size = (lengths / mean).max(1)
-    # Each shape takes about two thirds of the jets that are too long for the one before.
-    shares = 1 - np.geomspace(0.36, 0.04, count - 1)
-    longest = lengths.max(0)
-    shapes = [np.minimum(np.quantile(size, share) * mean, longest) for share in shares]
-    rounded = {tuple(4 * int(np.ceil(n / 4)) for n in shape) for shape in [*shapes, longest]}
-    return tuple(sorted(rounded))
+    sizes = np.quantile((lengths / mean).max(1), _SHARES)
+    candidates = 4 * np.ceil(np.minimum(sizes[:, None] * mean, lengths.max(0)) / 4).astype(int)
+    costs = np.array([_cost(shape, 1 / mean) for shape in candidates])
+    # The choice that is cheapest with one jet to a row; sharing rows can only improve on it.
+    last = len(candidates) - 1
+    choices = np.array([(*shorter, last) for shorter in combinations(range(last), count - 1)])
+    best = choices[(np.diff(_SHARES[choices], prepend=0) * costs[choices]).sum(1).argmin()]
+    return tuple(sorted({tuple(shape) for shape in candidates[best].tolist()}))
 
 
 def covering(shapes: Sequence[Shape], lengths: Lengths) -> tuple[Shape, ...]:
@@ -63,6 +67,7 @@ def pack(lengths: Lengths, shapes: Sequence[Shape], seed: int = 0) -> list[Shelf
     by_size = np.argsort(-(lengths[queue[heads]] @ weight), kind="stable")
     heads, left = heads[by_size], left[by_size]
     kinds = np.ascontiguousarray(lengths[queue[heads]].T)
+    size = weight @ kinds
 
     rows: dict[Shape, list[np.ndarray]] = {shape: [] for shape in shapes}
     for largest in range(len(left)):
@@ -72,7 +77,7 @@ def pack(lengths: Lengths, shapes: Sequence[Shape], seed: int = 0) -> list[Shelf
                 for shape in shapes
                 if (kinds[:, largest] <= shape).all()
             ]
-            shape, members = max(options, key=lambda o: _efficiency(o[0], kinds[:, o[1]], weight))
+            shape, members = max(options, key=lambda o: size[o[1]].sum() / _cost(o[0], weight))
             repeats = min(left[kind] // members.count(kind) for kind in members)
             columns = []
             for kind in members:
@@ -96,9 +101,8 @@ def _fill(room: np.ndarray, first: int, kinds: np.ndarray, left: np.ndarray) -> 
         kind += int(fits.argmax())
 
 
-def _efficiency(shape: Shape, members: np.ndarray, weight: np.ndarray) -> float:
-    cost = (weight @ shape) * (1 + np.mean(shape) / _ATTENTION_BREAK_EVEN)
-    return float(weight @ members.sum(1) / cost)
+def _cost(shape: Shape, weight: np.ndarray) -> float:
+    return float((weight @ shape) * (1 + sum(shape) / len(shape) / _ATTENTION_BREAK_EVEN))
 
 
 def _shelf(shape: Shape, blocks: Sequence[np.ndarray], lengths: Lengths) -> Shelf:

@@ -30,7 +30,7 @@ CORRECTIONS = {"purity": ("reco", "fakes"), "efficiency": ("part", "misses")}
 
 _NETWORK = MLP((32, 32))
 _BLOCK = 4096
-_logits = jax.jit(lambda params, inputs: _NETWORK.apply(params, inputs)[:, 0])
+_logits = jax.jit(lambda params, inputs: _NETWORK.bind(params)(inputs)[:, 0])
 
 
 def _inputs(name: str, jets: Jets, scalers: Scalers) -> Float[np.ndarray, "jets 6"]:
@@ -61,7 +61,9 @@ def train(
     start = scalers.constants[name] = float(logit(np.clip(rate, 1e-6, 1 - 1e-6)))
 
     def loss(params: Params, table: tuple[Array, ...], key: PRNGKeyArray) -> Array:
-        rows = jax.random.randint(key, (schedule.batch_size,), 0, len(table[0]))
+        rows = jax.random.randint(
+            key, (max(schedule.batch_size // schedule.pieces, 1),), 0, len(table[0])
+        )
         inputs, matched, weights = (column[rows] for column in table)
         logits = start + _logits(params, inputs)
         return jnp.mean(weights * optax.sigmoid_binary_cross_entropy(logits, matched))

@@ -81,7 +81,7 @@ class Pool:
     rows: tuple[int, ...] = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, examples: Examples, shapes: Sequence[Shape], batch_size: int) -> "Pool":
+    def of(cls, examples: Examples, shapes: Sequence[Shape], batch_size: float) -> "Pool":
         shelves = pack(examples.lengths, shapes)
         share = batch_size / len(examples.lengths)
         return cls(examples, shelves, tuple(max(round(share * len(s[0].jet)), 1) for s in shelves))

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxunfold.config.generative import GenerativeConfig
 from jaxunfold.config.loading import ConfigLike, validate
+from jaxunfold.config.schema import Data
 from jaxunfold.data import eventfile
 from jaxunfold.data.events import LEVELS, Events
 from jaxunfold.errors import InputError
@@ -50,6 +51,8 @@ def fit(
     settings = validate(config, GenerativeConfig)
     if simulation is None:
         simulation = eventfile.read(settings.data.simulation)
+    else:
+        settings = settings.model_copy(update={"data": Data(simulation="(in memory)")})
     trainer = Trainer(settings, simulation)
     checksums = {"simulation": simulation.checksum()}
     with nullcontext() if workdir is None else claim(workdir, settings, checksums) as directory:

@@ -95,7 +95,7 @@ class FlowStage(Stage):
         )
         noise = geometry.noise(jax.random.normal(noise_key, target.values.shape))
         x, velocity = geometry.path(target.values, noise, t[:, None])
-        predicted = self.network.apply(params, *self.network_inputs(x, t, batch))
+        predicted = self.network.bind(params)(*self.network_inputs(x, t, batch))
         return jnp.square(predicted * geometry.moving - velocity).mean(1)
 
     def draw(self, params: Params, batch: Batch, keys: PRNGKeyArray) -> Points:
@@ -108,6 +108,6 @@ class FlowStage(Stage):
 
         def velocity(x: Points, t: Array) -> Points:
             inputs = self.network_inputs(geometry.wrap(x), jnp.full(len(x), t), batch)[0]
-            return self.network.apply(params, inputs, own, memory, other, method="decode")
+            return self.network.bind(params).decode(inputs, own, memory, other)
 
         return geometry.wrap(solve(velocity, noise, self.settings.solver))

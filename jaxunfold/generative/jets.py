@@ -97,16 +97,21 @@ class JetStage(FlowStage):
         periods = jnp.where(target.rank[:, None] == _PHI, np.float32(period), 0)
         return Geometry(periods, jnp.array(True), uniform_angles=True)
 
-    def _channels(self, x: Float[Array, "tokens 1"], tokens: Tokens) -> list[Array]:
+    def _channels(self, x: Float[Array, "tokens 1"], tokens: Tokens, scaler: str) -> list[Array]:
         component = jax.nn.one_hot(tokens.rank, _COMPONENTS)
         channels = [x * component, component, *self.count_channels(tokens)]
+        if not self.settings.core:
+            # An absolute φ must look the same on both sides of ±π.
+            phi = x * np.float32(self.scalers.unit(scaler)[_PHI])
+            channels.append(component[:, _PHI, None] * jnp.hstack([jnp.cos(phi), jnp.sin(phi)]))
+            channels[0] = channels[0].at[:, _PHI].set(0)
         if self.config.enriched_inputs:
             whole_jet = jnp.repeat(x.reshape(-1, _COMPONENTS), _COMPONENTS, 0)
             channels += [whole_jet, tokens.per_jet["jet"]]
         return channels
 
     def target_channels(self, x: Points, target: Tokens) -> list[Array]:
-        return self._channels(x, target)
+        return self._channels(x, target, "jet target")
 
     def condition_channels(self, condition: Tokens) -> list[Array]:
-        return self._channels(condition.values, condition)
+        return self._channels(condition.values, condition, "jet condition")

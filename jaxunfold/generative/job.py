@@ -52,4 +52,5 @@ def run(config: GenerativeConfig, workdir: Path) -> None:
                     yield replace(chunk, extras={"input_rows": rows})
 
             eventfile.write_chunks(output, chunks())
-        write_report({"Unfolded": Result.read(output)}, truth, directory)
+        if not all((directory / name).exists() for name in ("report.pdf", "metrics.json")):
+            write_report({"Unfolded": Result.read(output)}, truth, directory)

@@ -72,13 +72,13 @@ class MultiplicityStage(Stage):
 
     def _mixture(self, params: Params, tokens: Tokens) -> Mixture:
         """Each jet's mixture, at the place of its first token."""
-        outputs = self.network.apply(params, self._inputs(tokens), tokens.segments)
+        outputs = self.network.bind(params)(self._inputs(tokens), tokens.segments)
         with_ones = jnp.pad(outputs, ((0, 0), (0, 1)), constant_values=1)
         sums = jax.ops.segment_sum(with_ones, tokens.leader, len(with_ones))
         logits, mean, log_width = jnp.split(sums[:, :-1] / jnp.maximum(sums[:, -1:], 1), 3, 1)
         centre, unit = self.scalers.moments["excess"][0][0], float(self.scalers.unit("excess")[0])
         # The components start apart; equal ones would get equal gradients for ever.
-        start = np.linspace(-1, 1, self.settings.components + 2, dtype=np.float32)[1:-1]
+        start = jnp.linspace(-1, 1, self.settings.components + 2)[1:-1]
         return Mixture(
             jax.nn.log_softmax(logits), centre + unit * (start + mean), unit * jnp.exp(log_width)
         )

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import diffrax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -43,7 +44,7 @@ def solve(velocity: Callable[[Array, Array], Array], noise: Array, solver: Solve
         t1=0.0,
         dt0=None,
         y0=noise,
-        stepsize_controller=diffrax.StepTo(times),
+        stepsize_controller=diffrax.StepTo(jnp.asarray(times)),
         max_steps=solver.steps,
         adjoint=diffrax.ForwardMode(),
         throw=False,  # Throwing costs a host callback; callers check that the result is finite.

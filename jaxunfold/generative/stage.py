@@ -1,5 +1,6 @@
 """What the three stages share: how each is trained and how it is sampled."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import deque
 from functools import cached_property
@@ -26,6 +27,8 @@ from jaxunfold.training.steps import Params
 Identity = UInt32[np.ndarray, "jets 2"]
 
 _BATCHES_IN_FLIGHT = 4
+_ACTIVATIONS_A_SHAPE = 50_000
+_MOST_CPU_TOKENS = 8192  # In one piece of a batch: more only fill memory and miss the cache.
 
 
 class Stage(ABC):
@@ -38,6 +41,7 @@ class Stage(ABC):
     ) -> None:
         self.config, self.scalers, self.shapes = config, scalers, shapes
         self.settings = getattr(config, self.name)
+        self.schedule = self.settings.schedule
         self.dtype = compute_dtype(config.precision)
 
     @abstractmethod
@@ -71,14 +75,22 @@ class Stage(ABC):
         )
 
     def plan(self, *samples: Examples) -> None:
-        # Accelerators gain more from few, large kernels than from short rows.
+        """Choose the row shapes. More of them waste less, but each adds kernels to compile and
+        to launch, which pays only for a large step, and least on an accelerator."""
         lengths = np.concatenate([examples.lengths for examples in samples])
-        self.shapes = plan_shapes(lengths, 2 if on_accelerator() else 3)
+        tokens = self.schedule.batch_size * lengths[:, 0].mean()
+        if not on_accelerator():
+            pieces = max(self.schedule.pieces, math.ceil(tokens / _MOST_CPU_TOKENS))
+            self.schedule = self.schedule.model_copy(update={"pieces": pieces})
+        count = 2 + int(
+            tokens / self.schedule.pieces * self.settings.network.width / _ACTIVATIONS_A_SHAPE
+        )
+        self.shapes = plan_shapes(lengths, min(count, 3 if on_accelerator() else 7))
 
     def pool(self, examples: Examples, weights: np.ndarray) -> Pool:
         weight = (weights / (abs(weights) @ self.scored_tokens(examples))).astype(np.float32)
         weighted = examples._replace(per_jet=examples.per_jet | {"weight": weight})
-        return Pool.of(weighted, self.shapes, self.settings.schedule.batch_size)
+        return Pool.of(weighted, self.shapes, self.schedule.batch_size / self.schedule.pieces)
 
     def initial_params(self, pool: Pool, key: PRNGKeyArray) -> Params:
         return jax.jit(lambda pool, key: self.init(key, pool.draw(key)[0]))(pool, key)
@@ -88,9 +100,8 @@ class Stage(ABC):
     ) -> tuple[Params, list[Record]]:
         init_key, loop_key = jax.random.split(key)
         params = self.initial_params(training, init_key)
-        schedule = self.settings.schedule
         return loop.train(
-            self.name, self.loss, params, training, validation, schedule, loop_key, workdir
+            self.name, self.loss, params, training, validation, self.schedule, loop_key, workdir
         )
 
     @cached_property

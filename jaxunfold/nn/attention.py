@@ -5,10 +5,9 @@ blocks of equal rows, end to end, and `Segments` names the sequence of each toke
 A token attends only to tokens of its own row and sequence.
 """
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 Segments = tuple[Int[Array, "rows length"], ...]
@@ -46,29 +45,37 @@ def attend(
     return jnp.concatenate([output.reshape(-1, *query.shape[1:]) for output in outputs])
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _softmax(scores: Array, allowed: Array, axis: int) -> Array:
-    masked = jnp.where(allowed, scores.astype(jnp.float32), _MASKED)
-    return jax.nn.softmax(masked, axis).astype(scores.dtype)
-
-
-@_softmax.defjvp
-def _softmax_jvp(axis: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    # Keeps one array for the backward pass, where automatic differentiation keeps three.
-    weights, change = _softmax(*primals, axis), tangents[0]
-    return weights, weights * (change - (weights * change).sum(axis, keepdims=True))
+def _masked(scores: Array, allowed: Array) -> Array:
+    """In float32, whatever the products' precision."""
+    return scores + jnp.where(allowed, np.float32(0), _MASKED)
 
 
 def _separate_heads(query: Array, key: Array, value: Array, own: Array, other: Array) -> Array:
+    query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
     allowed = own[:, None, :, None] == other[:, None, None, :]
-    scores = jnp.einsum("rqhd,rkhd->rhqk", query, key)
-    return jnp.einsum("rhqk,rkhd->rqhd", _softmax(scores, allowed, -1), value)
+    scores = _masked(jnp.einsum("rhqd,rhkd->rhqk", query, key), allowed)
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(-1, keepdims=True))
+    # Dividing the outputs, not the weights, spares passes over the largest array, both ways.
+    mixed = jnp.einsum("rhqk,rhkd->rhqd", weights.astype(value.dtype), value)
+    return (mixed / weights.sum(-1, keepdims=True)).swapaxes(1, 2)
+
+
+@jax.custom_jvp
+def _softmax_over_keys(scores: Float[Array, "rows keys heads queries"]) -> Array:
+    return jax.nn.softmax(scores, 1)
+
+
+@_softmax_over_keys.defjvp
+def _softmax_change(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # In terms of the weights alone, so that the backward pass keeps no other large array.
+    weights, (change,) = _softmax_over_keys(*primals), tangents
+    return weights, weights * (change - (weights * change).sum(1, keepdims=True))
 
 
 def _summed_heads(query: Array, key: Array, value: Array, own: Array, other: Array) -> Array:
     rows, length, heads, width = key.shape
     key, value = key.reshape(rows, -1, width), value.reshape(rows, -1, width)
     allowed = other[:, :, None, None] == own[:, None, None, :]
-    scores = jnp.einsum("rkd,rqd->rkq", key, query).reshape(rows, length, heads, -1)
-    weights = _softmax(scores, allowed, 1).reshape(rows, length * heads, -1)
-    return jnp.einsum("rkq,rkd->rqd", weights, value)
+    scores = jnp.einsum("rkd,rqd->rkq", key, query)
+    weights = _softmax_over_keys(_masked(scores.reshape(rows, length, heads, -1), allowed))
+    return jnp.einsum("rkq,rkd->rqd", weights.reshape(scores.shape).astype(value.dtype), value)

@@ -82,7 +82,8 @@ def absolute(
 ) -> Jets:
     """The inverse of `relative`."""
     pt, eta, phi = (np.repeat(component, counts) for component in frame[:3])
-    return Jets(counts, pt * np.exp(values[:, 0]), *directions(*values[:, 1:].T, eta, phi, core))
+    log_share, d_eta, d_phi = values.T
+    return Jets(counts, pt * np.exp(log_share), *directions(d_eta, d_phi, eta, phi, core))
 
 
 def cartesian(jets: Jets) -> Float[np.ndarray, "constituents 4"]:
@@ -97,7 +98,7 @@ def summing_to(jets: Jets, target: Momenta) -> Jets:
     The mass follows from stretching the angles about the axis, by a factor of 3 at most.
     """
     stretched = np.ones(len(jets))
-    for _ in range(5):
+    for _ in range(7):
         now = jet_momenta(jets)
         wanted = (target.m / target.pt) / np.maximum(now.m / now.pt, 1e-12)
         total = np.clip(stretched * wanted, 1 / _MOST_STRETCH, _MOST_STRETCH)

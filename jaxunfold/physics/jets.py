@@ -19,6 +19,15 @@ def ranks_within(counts: Int[np.ndarray, " groups"]) -> Int[np.ndarray, " items"
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
+def checked_counts(values: ArrayLike) -> Int[np.ndarray, " jets"]:
+    counts = np.asarray(values)
+    if counts.ndim != 1 or counts.dtype.kind not in "iuf":
+        raise InputError("counts must hold one number for each jet.")
+    if not np.all(np.isfinite(counts) & (counts >= 0) & (counts == np.floor(counts))):
+        raise InputError("counts must be whole numbers, 0 or more. Use 0 for a missing jet.")
+    return counts.astype(np.int64, copy=False)
+
+
 @dataclass(frozen=True, eq=False)
 class Jets:
     """Constituents, jet after jet, in GeV and radians."""
@@ -29,12 +38,7 @@ class Jets:
     phi: Float[np.ndarray, " constituents"]
 
     def __post_init__(self) -> None:
-        counts = np.asarray(self.counts)
-        if counts.ndim != 1 or counts.dtype.kind not in "iuf":
-            raise InputError("counts must hold one number for each jet.")
-        if not np.all(np.isfinite(counts) & (counts >= 0) & (counts == np.floor(counts))):
-            raise InputError("counts must be whole numbers, 0 or more. Use 0 for a missing jet.")
-        object.__setattr__(self, "counts", counts.astype(np.int64, copy=False))
+        object.__setattr__(self, "counts", checked_counts(self.counts))
         total = int(self.counts.sum())
         for name in ("pt", "eta", "phi"):
             values = np.asarray(getattr(self, name))

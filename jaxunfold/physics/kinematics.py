@@ -1,6 +1,6 @@
 """Angles and jet four-momenta."""
 
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Float
@@ -10,9 +10,9 @@ from jaxunfold.physics.jets import Jets
 Angle = TypeVar("Angle")
 
 
-def wrap(angle: Angle, period: float | np.ndarray = 2 * np.pi) -> Angle:
+def wrap(angle: Angle, period: Any = 2 * np.pi) -> Angle:
     """The same angle in [−period / 2, period / 2). Works on NumPy and JAX arrays alike."""
-    return angle - period * ((angle + period / 2) // period)  # type: ignore[operator, return-value]
+    return angle - period * ((angle + period / 2) // period)
 
 
 class Momenta(NamedTuple):

@@ -8,7 +8,7 @@ from jax.typing import DTypeLike
 
 def enable_compilation_cache() -> None:
     """Keep compiled programs between runs, unless JAX_COMPILATION_CACHE_DIR already says where."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxunfold"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

@@ -53,6 +53,20 @@ def initial_state(params: Params, schedule: Schedule) -> TrainState:
     return TrainState(jnp.zeros((), jnp.int32), params, average, optimizer(schedule).init(params))
 
 
+def _gradient(
+    loss: Loss, params: Params, data: Any, key: PRNGKeyArray, pieces: int
+) -> tuple[Array, Params]:
+    """The mean loss and gradient of `pieces` draws, with one at a time in memory."""
+    if pieces == 1:
+        return jax.value_and_grad(loss)(params, data, key)
+
+    def add(total: Any, key: PRNGKeyArray) -> tuple[Any, None]:
+        return optax.tree.add_scale(total, 1 / pieces, _gradient(loss, params, data, key, 1)), None
+
+    zero = jnp.zeros(()), optax.tree.zeros_like(params)
+    return jax.lax.scan(add, zero, jax.random.split(key, pieces))[0]
+
+
 def advance(
     loss: Loss,
     schedule: Schedule,
@@ -71,7 +85,7 @@ def advance(
     def step(_: Array, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
         state, total = carry
         step_key = jax.random.fold_in(key, state.step)
-        value, gradient = jax.value_and_grad(loss)(state.params, data, step_key)
+        value, gradient = _gradient(loss, state.params, data, step_key, schedule.pieces)
         updates, moments = rule.update(gradient, state.optimizer, state.params)
         params = optax.apply_updates(state.params, updates)
         # Early on the average forgets faster, so that the initial weights leave no trace.
