@@ -21,8 +21,12 @@ class Outcome:
     details: dict[str, Any] = field(default_factory=dict)  # Added to the JSON line.
 
 
+def path_of(data: Path | None, name: str) -> Path:
+    return sample_path(name) if data is None else data / f"{name}.h5"
+
+
 def load(data: Path | None, name: str) -> Events:
-    return jaxunfold.read(sample_path(name) if data is None else data / f"{name}.h5")
+    return jaxunfold.read(path_of(data, name))
 
 
 def median_seconds(contenders: dict[str, Callable[[], Any]], repeats: int = 3) -> dict[str, float]:
