@@ -177,9 +177,8 @@ class Classifier:
         size = params["output"].shape[1]
         zeros = (jnp.zeros(size), jnp.zeros((size, size)))
         with jax.default_matmul_precision("float32"):
-            (slope, hessian), _ = jax.lax.scan(
-                add, zeros, (_blocks(table.inputs), _blocks(weights.T))
-            )
+            blocks = (_blocks(table.inputs), _blocks(weights.T))
+            slope, hessian = jax.lax.scan(add, zeros, blocks)[0]
         # The second term keeps the system solvable in float32.
         ridge = table.ridge * (1 if output == _RATIO else 0.1) + 1e-5 * jnp.trace(hessian)
         step = cho_solve(cho_factor(hessian + ridge * jnp.eye(size)), slope)
