@@ -63,7 +63,7 @@ def _medium(top: bool) -> dict[str, Any]:
     }
     settings["constituents"] |= {
         "network": _network(64, 4, 2, decoder_blocks=3),
-        "schedule": _schedule(8000 if top else 16_000, 24 if top else 64, 3e-3),
+        "schedule": _schedule(24_000 if top else 40_000, 24 if top else 64, 3e-3),
     }
     return settings
 

@@ -29,7 +29,7 @@ Schema = TypeVar("Schema", bound=Config)
 
 def get_config(spec: str) -> ConfigDict:
     """An editable config from a preset or a file, with words after a colon: `top:paper`."""
-    name, words = spec.rsplit(":", 1) if ":" in spec else (spec, "")
+    name, words = spec.rsplit(":", 1) if ":" in Path(spec).name else (spec, "")
     if name in PRESETS:
         module = importlib.import_module(f"{__package__}.{PRESETS[name]}")
         return ConfigDict(module.preset(name, *_choose(words)).model_dump()).lock()

@@ -22,7 +22,7 @@ from jaxunfold.generative.scaling import Scalers
 from jaxunfold.physics.kinematics import jet_momenta
 from jaxunfold.training import checkpoints
 from jaxunfold.training.devices import enable_compilation_cache
-from jaxunfold.training.loop import progress_bar
+from jaxunfold.training.progress import progress_bar
 from jaxunfold.training.steps import Params
 from jaxunfold.training.workdir import claim, read_manifest
 
@@ -39,7 +39,9 @@ def check_measured(events: Events, radius: float, typical_pt: float, first_row: 
             "Train on jets that are defined like the measured ones."
         )
     pt = jet_momenta(events.jets("reco")).pt[events.level("reco").passed]
-    if len(pt) and not 0.01 < np.median(pt) / typical_pt < 100:
+    ratio = np.median(pt) / typical_pt if len(pt) else 1
+    # A few soft jets, such as a file's last chunk, say nothing about the unit.
+    if ratio > 100 or (ratio < 0.01 and len(pt) >= 100):
         raise InputError(
             f"the median jet pT is {np.median(pt):.4g} and the simulation's is {typical_pt:.4g}. "
             "Give both in GeV."

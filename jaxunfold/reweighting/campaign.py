@@ -32,7 +32,7 @@ from jaxunfold.reweighting.replicas import OTHER_RULE, SEED, Member
 from jaxunfold.reweighting.samples import Columns, Samples
 from jaxunfold.training import checkpoints
 from jaxunfold.training.devices import on_accelerator
-from jaxunfold.training.loop import progress_bar
+from jaxunfold.training.progress import progress_bar
 from jaxunfold.training.steps import Params
 
 # A CPU gains nothing from larger chunks, and one chunk keeps little more than one core busy.

@@ -28,7 +28,7 @@ def _by_path(tree: Any) -> dict[str, Any]:
 def save(directory: Path, step: int, tree: Any) -> None:
     """Store `tree`. The checkpoint before it goes only once this one is complete."""
     with _checkpointer(directory) as checkpointer:
-        checkpointer.save(step, jax.device_put(_by_path(tree)))
+        checkpointer.save(step, jax.device_put(_by_path(tree)), overwrite=True)
 
 
 def restore(directory: Path, like: Any) -> Any | None:

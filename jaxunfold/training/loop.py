@@ -1,7 +1,6 @@
 """The training loop: progress, validation, logs and checkpoints around the optimizer steps."""
 
 import math
-import sys
 import time
 from contextlib import closing
 from functools import partial
@@ -14,12 +13,12 @@ import numpy as np
 import optax
 from clu import metrics
 from jaxtyping import Array, PRNGKeyArray
-from tqdm.auto import tqdm
 
 from jaxunfold.config.schema import Schedule
 from jaxunfold.errors import DivergenceError
 from jaxunfold.training import checkpoints
 from jaxunfold.training.logs import Log, Record
+from jaxunfold.training.progress import progress_bar
 from jaxunfold.training.steps import Loss, Params, TrainState, advance, initial_state
 
 _CHECKPOINT_SECONDS = 60
@@ -35,14 +34,6 @@ class Progress(NamedTuple):
     best: Params  # The averaged weights with the lowest validation loss so far.
     best_loss: Any
     setbacks: Any  # Validations since then.
-
-
-def progress_bar(name: str, unit: str, total: int | None, initial: int = 0) -> tqdm:
-    # A batch system's log file should not grow by ten lines a second.
-    interval = 0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30
-    return tqdm(
-        desc=name, unit=unit, total=total, initial=initial, mininterval=interval, maxinterval=60
-    )
 
 
 def dispatcher(loss: Loss, schedule: Schedule) -> Any:
