@@ -69,7 +69,8 @@ def accuracy(name: str, data: Path | None) -> list[dict]:
 
     A paper-size network cannot be trained here, so this takes the quick one. Its workdir is kept.
     """
-    config, workdir = jaxunfold.get_config(name), Path("workdirs", f"benchmark-{name}")
+    config = jaxunfold.get_config(name)
+    workdir = Path("workdirs", f"benchmark-{name}" + "-shipped" * (data is None))
     config.data.simulation = str(path_of(data, name))
     job.run(validate(config, GenerativeConfig), workdir)
     rows = jaxunfold.read(workdir / "unfolded.h5").extras["input_rows"]
