@@ -13,6 +13,7 @@ BENCHMARKS = {
     "transformer-train": ("transformer_train", "run"),
     "sample": ("sampling", "run"),
     "observables": ("observables", "run"),
+    "lgatr-agreement": ("lgatr_agreement", "run"),
     "omnifold": ("reweighting", "speed"),
     "omnifold-accuracy": ("reweighting", "accuracy"),
     "omnifold-coverage": ("reweighting", "coverage"),
