@@ -8,7 +8,8 @@ from jaxunfold.config.schema import Config, Fraction, Schedule, Settings
 
 
 class Network(Settings):
-    width: PositiveInt
+    width: PositiveInt  # In the equivariant networks, the scalar channels.
+    channels: PositiveInt = 2  # Their multivector or vector channels.
     heads: PositiveInt
     encoder_blocks: NonNegativeInt
 
@@ -61,6 +62,7 @@ class Split(Settings):
 
 class GenerativeConfig(Config):
     method: Literal["generative"] = "generative"
+    network: Literal["transformer", "lgatr", "lgatr_slim"] = "transformer"
     iterations: NonNegativeInt = 0
     samples: PositiveInt = 4
     split: Split = Split()
