@@ -2,7 +2,15 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -15,7 +23,17 @@ class Settings(BaseModel):
 class Data(Settings):
     simulation: str
     measured: str | None = None
-    background: str | None = None
+    background: str | None = None  # Its weights are in the units of the measured ones.
+    # "NAME=FILE", "NAME" (weight columns), "NAME=background:FILE" or "NAME=background*FACTOR".
+    variations: tuple[str, ...] = ()
+
+
+class Validation(Settings):
+    """The checks in the report. docs/validation.md explains each."""
+
+    enabled: bool = True
+    toys: NonNegativeInt = 20
+    stresses: NonNegativeInt = 3
 
 
 class Schedule(Settings):
@@ -43,3 +61,4 @@ class Config(Settings):
     size: str
     data: Data
     seed: Seed = 0
+    validation: Validation = Validation()

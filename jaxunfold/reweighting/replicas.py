@@ -11,8 +11,15 @@ from jaxunfold.reweighting.samples import Samples, Weights
 SEED = "seed"
 DATA = "data_bootstrap"
 SIMULATION = "simulation_bootstrap"
+BACKGROUND = "background_bootstrap"
+CLOSURE = "closure"
 OTHER_RULE = "other_fake_rule"
-_STREAMS = {SEED: 0, DATA: 1, SIMULATION: 2}
+_STREAMS = {SEED: 0, DATA: 1, SIMULATION: 2, BACKGROUND: 4}
+
+
+def poisson_counts(seed: int, family: str, number: int, size: int) -> np.ndarray:
+    """How often each of `size` events occurs in one replica of a bootstrap family."""
+    return np.random.default_rng([seed, _STREAMS[family], number]).poisson(1, size)
 
 
 class Member(NamedTuple):

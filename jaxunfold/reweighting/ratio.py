@@ -1,0 +1,106 @@
+"""One classifier on a table of features: a density ratio, and weights turned positive."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from jaxunfold.analysis.histograms import effective_size
+from jaxunfold.config.reweighting import Network, Training
+from jaxunfold.errors import InputError
+from jaxunfold.reweighting.batches import Table, cheap_key
+from jaxunfold.reweighting.classifier import Classifier, padded, schedule
+from jaxunfold.reweighting.features import Scaler, periods
+from jaxunfold.reweighting.samples import Columns
+from jaxunfold.training.steps import Params
+
+Rows = Float[np.ndarray, " rows"]
+
+TRAINING = Training(steps=1000, batch_size=1024, max_passes=8, learning_rate=4e-3, ridge=30)
+_NETWORK = Network()
+_fit = jax.jit(Classifier.fit, static_argnums=(0, 1, 2))
+_evaluate = jax.jit(Classifier.evaluate, static_argnums=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Ratio:
+    """The ratio of two weighted densities as a function of the features: `ratio(columns)`."""
+
+    network: Network
+    scaler: Scaler
+    params: Params
+    norm: float
+
+    @classmethod
+    def fit(
+        cls,
+        columns: Columns,
+        numerator: Rows,
+        denominator: Rows,
+        seed: int | np.random.Generator = 0,
+        network: Network = _NETWORK,
+        training: Training = TRAINING,
+    ) -> Self:
+        """Each row has a weight in either sample: 0 if it is not in it, and maybe negative.
+
+        The ratio is absolute, so that Σ denominator · ratio = Σ numerator.
+        """
+        weights = np.stack([numerator, denominator]).astype(np.float64)
+        totals = weights.sum(1)
+        if not (totals > 0).all():
+            raise InputError("a sample's weights do not have a positive sum. Check their signs.")
+        # Half of each batch comes from either sample, however unequal they are.
+        order = np.argsort(weights[1] == 0, kind="stable")
+        split = np.count_nonzero(weights[1])
+        split = split if split < len(order) else split // 2
+        scaler = Scaler.fit(columns, periods([columns], ()), network.decorrelate)
+        scarcer = min(map(effective_size, weights))
+        ridge = np.float32((training.ridge or 0) / scarcer)
+        table: Any = (padded(scaler(columns)[order]), np.int32(split), np.int32(len(order)), ridge)
+        shares = padded((weights.T[order] / totals).astype(np.float32)).T
+
+        rng = np.random.default_rng(seed)
+        classifier = Classifier(network, signed=bool((weights[1] < 0).any()))
+        plan = schedule(training, int(np.count_nonzero(weights)), scarcer)
+        key = cheap_key(jax.numpy.asarray(rng.integers(2**32, size=2, dtype=np.uint32)))
+        params = classifier.initial(scaler.width, rng)
+        fit = _fit(classifier, training, plan, params, Table(*table), shares, key)
+        found = np.exp(np.asarray(fit.logits, np.float64)) @ shares[1]
+        return cls(network, scaler, jax.device_get(fit.params), totals[0] / totals[1] / found)
+
+    def __call__(self, columns: Columns) -> Rows:
+        inputs = self.scaler(columns)
+        logits = _evaluate(Classifier(self.network), self.params, padded(inputs))[0]
+        return self.norm * np.exp(np.asarray(logits, np.float64)[: len(inputs)])
+
+    def arrays(self) -> dict[str, Any]:
+        """All that it learned, as nested dicts of arrays."""
+        scaler = {name: getattr(self.scaler, name) for name in ("shapes", "mean", "matrix")}
+        return {"params": self.params, "scaler": scaler, "norm": np.float64(self.norm)}
+
+    @classmethod
+    def from_arrays(
+        cls, arrays: Mapping[str, Any], names: tuple[str, ...], network: Network = _NETWORK
+    ) -> Self:
+        """The inverse of `arrays`. `names` are `scaler.names`."""
+        scaler = Scaler(tuple(names), **arrays["scaler"])
+        return cls(network, scaler, arrays["params"], float(arrays["norm"]))
+
+
+def positive_weights(columns: Columns, weights: Rows, seed: int | np.random.Generator = 0) -> Rows:
+    """Weights of 0 or more that give the same distribution of `columns`, and the same total.
+
+    Each becomes its size times the local share of net weight, 1 − q over 1 + q, where q is the
+    learned ratio of negative to positive weight. A region of negative net weight gets 0.
+    """
+    if not (weights < 0).any():
+        return weights
+    if not weights.sum() > 0:
+        raise InputError(f"the weights add up to {weights.sum():g}. Give a positive sum.")
+    negative, positive = np.maximum(-weights, 0), np.maximum(weights, 0)
+    odds = Ratio.fit(columns, negative, positive, seed)(columns)
+    resampled = np.abs(weights) * np.maximum((1 - odds) / (1 + odds), 0)
+    return resampled * (weights.sum() / resampled.sum())
