@@ -8,14 +8,13 @@ from pathlib import Path
 
 from jaxunfold import command
 from jaxunfold.errors import InputError
-
-_WORKDIR_RESULT = "unfolded.h5"
+from jaxunfold.files import WORKDIR_RESULT
 
 
 def labels(paths: Sequence[Path]) -> list[str]:
     """Short names that tell the files apart; a workdir's result goes by its folder."""
     places = [Path(os.path.normpath(path.absolute())) for path in paths]
-    places = [p.parent if p.name == _WORKDIR_RESULT else p.with_suffix("") for p in places]
+    places = [p.parent if p.name == WORKDIR_RESULT else p.with_suffix("") for p in places]
     for depth in range(1, max(len(place.parts) for place in places)):
         names = ["/".join(place.parts[1:][-depth:]) for place in places]
         if len(set(names)) == len(names):
@@ -45,7 +44,7 @@ def main() -> None:
     from jaxunfold.data.eventfile import read
 
     output = checked_folder(arguments.output)
-    paths = [path / _WORKDIR_RESULT if path.is_dir() else path for path in arguments.results]
+    paths = [path / WORKDIR_RESULT if path.is_dir() else path for path in arguments.results]
     results = [Result.read(path) for path in paths]
     for path, result in zip(paths, results, strict=True):
         if result.part is None:

@@ -10,6 +10,7 @@ from typing import Any
 from jaxunfold.errors import InputError
 
 PathLike = str | os.PathLike[str]
+WORKDIR_RESULT = "unfolded.h5"
 
 
 @contextmanager

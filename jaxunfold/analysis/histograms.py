@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from jaxunfold.analysis import labels
 from jaxunfold.errors import InputError
 
 if TYPE_CHECKING:
@@ -65,17 +66,27 @@ def _shares(sums: np.ndarray, counted: Cells) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ReplicaSpread:
-    """The spread of alternative histograms about their mean; of a lone one, about the nominal."""
+    """The spread of alternative histograms about their mean.
+
+    That of `systematic` shifts, and of a lone histogram, is about the nominal.
+    """
 
     draws: Float[np.ndarray, "replicas cells"]
     nominal: Cells
+    systematic: bool = False
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether the covariance is an estimate from random draws, with an error of its own."""
+        return not self.systematic and len(self.draws) > 1
 
     def normalised(self, counted: Cells) -> Self:
-        return type(self)(_shares(self.draws, counted), _shares(self.nominal, counted))
+        draws, nominal = _shares(self.draws, counted), _shares(self.nominal, counted)
+        return replace(self, draws=draws, nominal=nominal)
 
     def _deviations(self) -> Float[np.ndarray, "replicas cells"]:
-        if len(self.draws) == 1:
-            return self.draws - self.nominal
+        if not self.is_sampled:
+            return (self.draws - self.nominal) / np.sqrt(len(self.draws))
         return (self.draws - self.draws.mean(0)) / np.sqrt(len(self.draws) - 1)
 
     def variance(self) -> Cells:
@@ -164,7 +175,7 @@ class Histogram:
     @property
     def covariance(self) -> Float[np.ndarray, "bins bins"]:
         """The total over all families but the squared-weights estimates."""
-        return np.sum([self.covariances[family] for family in self._added_families()], axis=0)
+        return np.sum([self.covariances[family] for family in self.added_families], axis=0)
 
     @cached_property
     def variances(self) -> dict[str, Float[np.ndarray, "*bins"]]:
@@ -173,7 +184,7 @@ class Histogram:
     @property
     def errors(self) -> Float[np.ndarray, "*bins"]:
         """The square root of the total variance, in the shape of `values`."""
-        return np.sqrt(sum(self.variances[family] for family in self._added_families()))
+        return np.sqrt(sum(self.variances[family] for family in self.added_families))
 
     def normalise(self, *, within_bins: bool = True) -> Self:
         """Shares of the weight in the bins, or else of all the weight. Zeros if there is none."""
@@ -188,7 +199,7 @@ class Histogram:
         """How many single, unweighted entries would give a shape as precise as this one."""
         shares = self.normalise(within_bins=False)
         filled = shares.cells > 0
-        variance = sum(shares.spreads[family].variance() for family in self._added_families())
+        variance = sum(shares.spreads[family].variance() for family in self.added_families)
         noise = np.sum(np.asarray(variance)[filled] / shares.cells[filled])
         return float((filled.sum() - 1) / noise) if noise > 1e-12 else self.effective_size
 
@@ -198,7 +209,10 @@ class Histogram:
 
         axes = [
             hist.axis.Variable(
-                edges, name=name if self.names.count(name) == 1 else "", label=name, flow=False
+                edges,
+                name=name if self.names.count(name) == 1 else "",
+                label=labels.axis_title(name),
+                flow=False,
             )
             for name, edges in zip(self.names, self.axes, strict=True)
         ]
@@ -209,6 +223,8 @@ class Histogram:
     def _binned(self, cells: Cells) -> Float[np.ndarray, "*bins"]:
         return cells[:OUTSIDE].reshape([len(axis) - 1 for axis in self.axes])
 
-    def _added_families(self) -> list[str]:
+    @property
+    def added_families(self) -> list[str]:
+        """The families that make up the total."""
         # A squared-weights estimate measures the same thing as the bootstrap beside it.
         return [family for family in self.spreads if not family.startswith(SQUARED_WEIGHTS)]

@@ -36,3 +36,9 @@ def describe(name: str) -> tuple[str, str] | None:
         label, unit = _LABELS[name.removeprefix(STAGE)]
         return f"{label} from the jet stage", unit
     return _LABELS.get(name)
+
+
+def axis_title(name: str) -> str:
+    """With its unit, for matplotlib. A user's name stays plain text."""
+    label, unit = describe(name) or (name.replace("$", r"\$"), "")
+    return f"{label} [{unit}]" if unit else label

@@ -59,7 +59,7 @@ def summarise(comparison: Comparison, findings: Mapping[str, Finding]) -> dict[s
     result, truth = comparison.result, comparison.truth
     passed = result.level("part").passed
     everything = result.histogram(lambda events: np.zeros(len(events)), [-1, 1])
-    given = result.metadata.get("notes", [])
+    provenance = result.provenance
     summary = {
         "method": comparison.method,
         "has_truth": truth is not None,
@@ -70,8 +70,9 @@ def summarise(comparison: Comparison, findings: Mapping[str, Finding]) -> dict[s
         "yield": result.total(),
         "yield_error": float(everything.errors[0]),
         "true_yield": None if truth is None else truth.total(),
-        "notes": [*map(str, [given] if isinstance(given, str) else given), *comparison.notes],
+        "notes": [*provenance.pop("notes"), *comparison.notes],
         "observables": {name: finding.numbers for name, finding in findings.items()},
+        "provenance": provenance,
     }
     return _without_nan(summary)
 

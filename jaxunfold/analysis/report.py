@@ -1,5 +1,6 @@
 """metrics.json and report.pdf, for one result or several overlaid."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
@@ -45,7 +46,8 @@ def write_report(
 
     with atomic(folder / "report.pdf") as scratch:
         # Without a date, the same result gives the same file.
-        with PdfPages(scratch, metadata={"CreationDate": None}) as pdf:
+        origins = json.dumps({label: each["provenance"] for label, each in summaries.items()})
+        with PdfPages(scratch, metadata={"CreationDate": None, "Subject": origins}) as pdf:
             for figure in chain(_pages(comparisons, findings, summaries), pages):
                 pdf.savefig(figure)
         write_json(folder / "metrics.json", content)

@@ -1,8 +1,9 @@
 """The result of an unfolding, whichever the method."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from jaxunfold.analysis import jet_sums
+from jaxunfold.analysis import jet_sums, provenance
 from jaxunfold.analysis.binning import DEFAULT_BINS, default_edges
 from jaxunfold.analysis.histograms import (
     SQUARED_WEIGHTS,
@@ -27,10 +28,13 @@ from jaxunfold.analysis.labels import STAGE
 from jaxunfold.data import checks, eventfile
 from jaxunfold.data.events import Events
 from jaxunfold.errors import InputError, located
-from jaxunfold.files import PathLike
+from jaxunfold.files import WORKDIR_RESULT, PathLike
 
 if TYPE_CHECKING:
+    from hist import Hist
     from matplotlib.figure import Figure
+
+    from jaxunfold.analysis.export.distributions import Binnings, Distribution
 
 Observable = str | np.ndarray | Callable[["Result"], ArrayLike]
 
@@ -47,10 +51,22 @@ class Result(Events):
 
     @classmethod
     def read(cls, path: PathLike) -> Self:
-        return cls.from_events(eventfile.read(path))
+        """From a file, or from the workdir that holds it."""
+        in_workdir = Path(path).expanduser().is_dir()
+        return cls.from_events(eventfile.read(Path(path, WORKDIR_RESULT) if in_workdir else path))
 
     def save(self, path: PathLike) -> None:
         eventfile.write(path, self)
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """Versions, config, seed, input checksums and corrections, as every export holds them."""
+        return provenance.record(self)
+
+    @property
+    def systematics(self) -> set[str]:
+        """The families whose members are shifts from the nominal, and not random draws."""
+        return set(self.metadata.get("systematics", ()))
 
     def names(self, level: str = "part") -> list[str]:
         """The stored features, then what can be computed from the constituents."""
@@ -121,7 +137,7 @@ class Result(Events):
             if len(replicas) and not family.startswith(SQUARED_WEIGHTS)
         }
         spreads: dict[str, ReplicaSpread | EventSpread] = {}
-        if not draws:
+        if draws.keys() <= self.systematics:
             spreads[STATISTICAL] = EventSpread.of(self.source_sums(filling.T), cells)
         for family, members in self._variations.items():
             if any(not isinstance(each, str) and not callable(each) for each in observables):
@@ -135,7 +151,10 @@ class Result(Events):
                     member.table(set(self._known.get(level, ())) & set(member.names(level)), level)
                     sums = member._filling(observables, axes, level) @ member.weights
                 draws.setdefault(family, []).append(sums)
-        spreads |= {family: ReplicaSpread(np.stack(sums), cells) for family, sums in draws.items()}
+        spreads |= {
+            family: ReplicaSpread(np.stack(sums), cells, family in self.systematics)
+            for family, sums in draws.items()
+        }
         for family, replicas in self.replicas.items():
             if family.startswith(SQUARED_WEIGHTS):
                 variance = filling @ np.square(np.atleast_2d(replicas), dtype=np.float64).mean(0)
@@ -172,6 +191,49 @@ class Result(Events):
                 expected = replace(truth.histogram(known, histogram.edges), names=histogram.names)
             curves.insert(0, plots.Curve("Truth", expected, "truth"))
         return plots.distribution(curves, normalised=normalised, log=log)
+
+    def write_table(
+        self, path: PathLike, observables: Sequence[str] | None = None, *, constituents: bool = True
+    ) -> None:
+        """The particle-level events with a weight column for each replica: .h5, .parquet, .root."""
+        from jaxunfold.analysis.export import tables
+
+        tables.write(self, path, observables, constituents)
+
+    def to_hists(self, bins: "Binnings" = None, **units: Any) -> dict[str, dict[str, "Hist"]]:
+        """For each observable its "values", "covariance" and "covariance_FAMILY".
+
+        `bins` is a list of names, or a dict from a name or tuple of names to its bins or to a
+        `Histogram`. `units` are `normalised`, `density` and `luminosity` (in 1/pb).
+        """
+        from jaxunfold.analysis.export import hists
+
+        return hists.as_hists(self._distributions(bins, units), self.provenance)
+
+    def write_histograms(self, path: PathLike, bins: "Binnings" = None, **units: Any) -> None:
+        """What `to_hists` gives, as a ROOT file with a folder for each observable."""
+        from jaxunfold.analysis.export import hists
+
+        hists.write_root(self._distributions(bins, units), self.provenance, path)
+
+    def write_hepdata(
+        self,
+        path: PathLike,
+        bins: "Binnings" = None,
+        *,
+        abstract: str = "",
+        keywords: Mapping[str, Any] | None = None,
+        **units: Any,
+    ) -> None:
+        """What `to_hists` gives, as a HEPData submission: .zip or .tar.gz."""
+        from jaxunfold.analysis.export import hepdata
+
+        hepdata.write(self._distributions(bins, units), self.provenance, path, abstract, keywords)
+
+    def _distributions(self, bins: "Binnings", units: Mapping[str, Any]) -> list["Distribution"]:
+        from jaxunfold.analysis.export import distributions
+
+        return distributions.select(self, bins, distributions.Units(**units))
 
     def total(self, level: str = "part") -> float:
         """The yield: the summed weight of the rows that pass at `level`."""

@@ -85,8 +85,7 @@ def plain(text: object) -> str:
 
 
 def axis_label(name: str, length: int = 48) -> str:
-    label, unit = labels.describe(name) or (plain(short(name, length)), "")
-    return f"{label} [{unit}]" if unit else label
+    return labels.axis_title(name if labels.describe(name) else printable(short(name, length)))
 
 
 @styled()

@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from jaxunfold.analysis import style
+from jaxunfold.analysis import provenance, style
 
 _COLUMNS = {
     "delta": "Δ",
@@ -50,7 +50,10 @@ def _sentences(summary: Mapping[str, Any]) -> list[str]:
     )
     if true_yield := summary["true_yield"]:
         facts += f"; true yield {_amount(true_yield)} (ratio {summary['yield'] / true_yield:.3f})"
-    return [line for text in (f"{facts}.", *summary["notes"]) for line in textwrap.wrap(text, 140)]
+    texts = [f"{facts}.", *summary["notes"]]
+    if summary["provenance"]["corrections"] is not None:
+        texts.insert(1, provenance.describe_corrections(summary["provenance"]))
+    return [line for text in texts for line in textwrap.wrap(text, 140)]
 
 
 def _table(

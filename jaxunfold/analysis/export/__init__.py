@@ -1,0 +1,1 @@
+"""A result in the formats in which it is published."""
