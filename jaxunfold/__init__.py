@@ -17,7 +17,8 @@ _EXPORTS = {
     "load": "generative.model",
     "omnifold": "reweighting.omnifold",
     "omnifold_arrays": "reweighting.arrays",
-    "read": "data.eventfile",
+    "read": "data.reading",
+    "read_chunks": "data.reading",
     "write": "data.eventfile",
     "reweight": "reweighting.truth_network",
 }

@@ -5,11 +5,23 @@ from typing import Any
 from jaxunfold.config.generative import GenerativeConfig
 from jaxunfold.data.samples import sample_path
 
+_PAPER_LGATR = {
+    "multiplicity": {"channels": 8, "width": 8},
+    "jet": {"channels": 16, "width": 32, "cross_head_width": None},
+    "constituents": {"channels": 16, "width": 64, "cross_head_width": None},
+}
 
-def preset(name: str, size: str, network: str) -> GenerativeConfig:
+
+def preset(name: str, size: str, network: str | None) -> GenerativeConfig:
     top = name == "top"
     settings = {"quick": _quick, "medium": _medium, "paper": _paper}[size](top)
+    settings["network"] = network or "transformer"
+    if size == "paper" and settings["network"] != "transformer":
+        for stage, sizes in _PAPER_LGATR.items():
+            settings[stage]["network"] |= sizes
     data = {"simulation": str(sample_path(name))}
+    if name == "heavy_ion":
+        data["measured"] = str(sample_path("heavy_ion_alt"))
     return GenerativeConfig.model_validate({"name": name, "size": size, "data": data, **settings})
 
 

@@ -14,14 +14,11 @@ from pydantic import ValidationError
 from jaxunfold.config.schema import Config
 from jaxunfold.errors import InputError, located
 
-# Each preset's module in this package has `preset(name, size, network) -> Config`.
-PRESETS = {
-    "top": "generative_presets",
-    "zjets": "generative_presets",
-    "heavy_ion": "reweighting_presets",
-}
+# Each method's METHOD_presets module has `preset(name, size, network) -> Config`.
+PRESETS = {"top": "generative", "zjets": "generative", "heavy_ion": "reweighting"}
+METHODS = ("generative",)
 SIZES = ("quick", "medium", "paper")
-NETWORKS = ("transformer",)
+NETWORKS = ("transformer", "lgatr", "lgatr_slim")
 
 ConfigLike: TypeAlias = str | ConfigDict | Config
 Schema = TypeVar("Schema", bound=Config)
@@ -31,8 +28,10 @@ def get_config(spec: str) -> ConfigDict:
     """An editable config from a preset or a file, with words after a colon: `top:paper`."""
     name, words = spec.rsplit(":", 1) if ":" in Path(spec).name else (spec, "")
     if name in PRESETS:
-        module = importlib.import_module(f"{__package__}.{PRESETS[name]}")
-        return ConfigDict(module.preset(name, *_choose(words)).model_dump()).lock()
+        size, network, method = _choose(words)
+        module = importlib.import_module(f"{__package__}.{method or PRESETS[name]}_presets")
+        # The schema checks the types, and lets a file name give way to a list of them.
+        return ConfigDict(module.preset(name, size, network).model_dump(), type_safe=False).lock()
     if not Path(name).is_file():
         raise InputError(
             f"config {name}: no such file. Give a config file or one of {', '.join(PRESETS)}."
@@ -56,15 +55,17 @@ def _needs_words(build: Any) -> bool:
     return any(p.default is p.empty for p in inspect.signature(build).parameters.values())
 
 
-def _choose(words: str) -> tuple[str, str]:
+def _choose(words: str) -> tuple[str, str | None, str | None]:
+    """The size, and the network and the method if they are named."""
     given = {word.strip().lower() for word in words.split(",")} - {""}
-    sizes, networks = given & set(SIZES), given & set(NETWORKS)
-    if given - sizes - networks or len(sizes) > 1 or len(networks) > 1:
+    kinds = [given & set(kind) for kind in (SIZES, NETWORKS, METHODS)]
+    if given.difference(*kinds) or max(map(len, kinds)) > 1:
         raise InputError(
             f"cannot use ':{words}'. Choose one size ({', '.join(SIZES)}) "
-            f"and one network ({', '.join(NETWORKS)})."
+            f"and one network ({', '.join(NETWORKS)}); heavy_ion also takes 'generative'."
         )
-    return next(iter(sizes), SIZES[0]), next(iter(networks), NETWORKS[0])
+    size, network, method = (next(iter(kind), None) for kind in kinds)
+    return size or SIZES[0], network, method
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -5,8 +5,9 @@ angle. The network learns the velocity z − x, so sampling integrates from t = 
 """
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +16,8 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from jaxunfold.generative.batches import Batch, Tokens
 from jaxunfold.generative.solver import solve
 from jaxunfold.generative.stage import Stage
+from jaxunfold.nn import backbones
 from jaxunfold.nn.embeddings import fourier
-from jaxunfold.nn.transformer import EncoderDecoder
 from jaxunfold.physics.kinematics import wrap
 from jaxunfold.training.steps import Params
 
@@ -62,10 +63,13 @@ class FlowStage(Stage):
     def condition_channels(self, condition: Tokens) -> list[Array]: ...
 
     @cached_property
-    def network(self) -> EncoderDecoder:
-        sizes = self.settings.network.model_dump()
-        sizes["cross_head_width"] = sizes["cross_head_width"] or sizes["width"] // sizes["heads"]
-        return EncoderDecoder(**sizes, outputs=self.dimensions, dtype=self.dtype)
+    def network(self) -> Any:
+        sizes = self.settings.network
+        return backbones.encoder_decoder(self.config.network, sizes, self.dimensions, self.dtype)
+
+    def velocity(self, outputs: Array, x: Points, target: Tokens) -> Points:
+        """What the network's outputs at x stand for."""
+        return outputs
 
     def network_inputs(self, x: Points, t: Float[Array, " tokens"], batch: Batch) -> tuple:
         """The arguments of the network: the decoder's inputs, then the encoder's."""
@@ -95,19 +99,27 @@ class FlowStage(Stage):
         )
         noise = geometry.noise(jax.random.normal(noise_key, target.values.shape))
         x, velocity = geometry.path(target.values, noise, t[:, None])
-        predicted = self.network.bind(params)(*self.network_inputs(x, t, batch))
+        outputs = self.network.bind(params)(*self.network_inputs(x, t, batch))
+        predicted = self.velocity(outputs, x, target)
         return jnp.square(predicted * geometry.moving - velocity).mean(1)
 
+    def field(self, params: Params, batch: Batch) -> Callable[[Points, Array], Points]:
+        """The velocity as a function of x and t. The condition is encoded here, once."""
+        target = batch[0]
+        _, own, condition, other = self.network_inputs(target.values, target.values[:, 0], batch)
+        memory = self.network.bind(params).remember(condition, other)
+
+        def velocity(x: Points, t: Array) -> Points:
+            x = self.geometry(target).wrap(x)
+            inputs = self.network_inputs(x, jnp.full(len(x), t), batch)[0]
+            outputs = self.network.bind(params).decode(inputs, own, memory, other)
+            return self.velocity(outputs, x, target)
+
+        return velocity
+
     def draw(self, params: Params, batch: Batch, keys: PRNGKeyArray) -> Points:
-        geometry, network = self.geometry(batch[0]), self.network.bind(params)
+        geometry = self.geometry(batch[0])
         noise = geometry.noise(
             jax.vmap(lambda key: jax.random.normal(key, (self.dimensions,)))(keys)
         )
-        _, own, condition, other = self.network_inputs(noise, noise[:, 0], batch)
-        memory = network.remember(condition, other)
-
-        def velocity(x: Points, t: Array) -> Points:
-            inputs = self.network_inputs(geometry.wrap(x), jnp.full(len(x), t), batch)[0]
-            return self.network.bind(params).decode(inputs, own, memory, other)
-
-        return geometry.wrap(solve(velocity, noise, self.settings.solver))
+        return geometry.wrap(solve(self.field(params, batch), noise, self.settings.solver))

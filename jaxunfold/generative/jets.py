@@ -1,5 +1,7 @@
 """Stage two: the jet's (pT, η, φ, log m²) as a flow over four tokens."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -43,14 +45,17 @@ class JetStage(FlowStage):
         scale = None if self.settings.pt_map == "log" else self.settings.pt_scale
         return coordinates.PtMap(self.scalers.constants["pt offset"], scale)
 
-    def _axis(self, reco: Momenta) -> tuple[np.ndarray, np.ndarray]:
-        return (reco.eta, reco.phi) if self.settings.core else (np.zeros(1), np.zeros(1))
+    def _frame_of(self, reco: Momenta) -> Momenta:
+        return reco if self.settings.core else reco._replace(eta=0 * reco.eta, phi=0 * reco.phi)
+
+    def _restored(self, x: Any, frame: Momenta) -> Momenta:
+        pt, d_eta, d_phi, log_mass = self.scalers.restore_target("jet target", x).T
+        angles = coordinates.directions(d_eta, d_phi, frame.eta, frame.phi, self.settings.core)
+        return Momenta(self._pt_map.inverse(pt), *angles, coordinates.mass_from_log(log_mass))
 
     def examples(self, reco: Observed, part: Observed) -> Examples:
-        jet = part.momenta
-        angles = coordinates.offsets(
-            jet.eta, jet.phi, *self._axis(reco.momenta), self.settings.core
-        )
+        jet, frame = part.momenta, self._frame_of(reco.momenta)
+        angles = coordinates.offsets(jet.eta, jet.phi, frame.eta, frame.phi, self.settings.core)
         pt = self._pt_map.forward(jet.pt)
         target = np.stack([pt, *angles, coordinates.log_mass_squared(jet.m)], 1)
         return self._examples(
@@ -66,13 +71,15 @@ class JetStage(FlowStage):
             else self._pt_map.forward(jet.pt)
         )
         condition = np.stack([pt, jet.eta, jet.phi, coordinates.log_mass_squared(jet.m)], 1)
-        four = np.full(len(counts), _COMPONENTS)
+        tokens = np.full(len(counts), _COMPONENTS // self.dimensions)
         sides = (target, scale("jet condition", condition))
         per_jet = {
             "counts": scale("counts", log_counts(counts, reco.counts)),
             "jet": scale("reco jet", kinematics(jet)),
         }
-        return Examples(tuple(Side.of(side.reshape(-1, 1), four) for side in sides), per_jet)
+        return Examples(
+            tuple(Side.of(side.reshape(-1, self.dimensions), tokens) for side in sides), per_jet
+        )
 
     def sample(
         self,
@@ -84,17 +91,16 @@ class JetStage(FlowStage):
     ) -> Momenta:
         examples = self._examples(reco, counts, np.zeros((len(counts), _COMPONENTS)))
         drawn = self.generate(params, examples, identity, key).reshape(-1, _COMPONENTS)
-        pt, d_eta, d_phi, log_mass = self.scalers.restore_target("jet target", drawn).T
-        angles = coordinates.directions(d_eta, d_phi, *self._axis(reco.momenta), self.settings.core)
-        mass = np.where(counts > 1, coordinates.mass_from_log(log_mass), 0)
-        return Momenta(self._pt_map.inverse(pt), *angles, mass)
+        jet = self._restored(drawn, self._frame_of(reco.momenta))
+        return jet._replace(m=np.where(counts > 1, jet.m, 0))
 
     def scored_tokens(self, examples: Examples) -> np.ndarray:
         return examples.sides[0].counts
 
     def geometry(self, target: Tokens) -> Geometry:
         period = 0.0 if self.settings.core else 2 * np.pi / self.scalers.unit("jet target")[_PHI]
-        periods = jnp.where(target.rank[:, None] == _PHI, np.float32(period), 0)
+        component = target.rank[:, None] + np.arange(self.dimensions)
+        periods = jnp.where(component == _PHI, np.float32(period), 0)
         return Geometry(periods, jnp.array(True), uniform_angles=True)
 
     def _channels(self, x: Float[Array, "tokens 1"], tokens: Tokens, scaler: str) -> list[Array]:

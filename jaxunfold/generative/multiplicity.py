@@ -1,8 +1,9 @@
 """Stage one: N_part − N_reco as a mixture of Gaussians, rounded to an integer."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxunfold.generative.batches import Batch, Examples, Side, Tokens
 from jaxunfold.generative.features import Observed, kinematics, log_counts
 from jaxunfold.generative.stage import Identity, Stage
-from jaxunfold.nn.transformer import Encoder
+from jaxunfold.nn import backbones
 from jaxunfold.physics import coordinates
 from jaxunfold.training.steps import Params
 
@@ -48,7 +49,7 @@ class MultiplicityStage(Stage):
             tokens = coordinates.relative(reco.jets, reco.momenta, self.config.constituents.core)
             per_jet["jet"] = scale("reco jet", kinematics(reco.momenta))
         else:
-            tokens = coordinates.cartesian(reco.jets)
+            tokens = coordinates.cartesian(reco.jets.pt, reco.jets.eta, reco.jets.phi)
         if part is not None:
             excess = (part.counts - reco.counts).astype(np.float32)
             scale("excess", excess[:, None])
@@ -58,15 +59,16 @@ class MultiplicityStage(Stage):
     def sample(
         self, params: Params, reco: Observed, identity: Identity, key: PRNGKeyArray
     ) -> Int[np.ndarray, " jets"]:
-        excess = self.generate(params, self.examples(reco), identity, key)[reco.jets.starts, 0]
+        examples = self.examples(reco)
+        excess = self.generate(params, examples, identity, key)[examples.sides[0].starts, 0]
         return np.maximum(reco.counts + excess, 1).astype(np.int64)
 
     @cached_property
-    def network(self) -> Encoder:
+    def network(self) -> nn.Module:
         sizes, outputs = self.settings.network, 3 * self.settings.components
-        return Encoder(sizes.width, sizes.heads, sizes.encoder_blocks, outputs, self.dtype)
+        return backbones.encoder(self.config.network, sizes, outputs, self.dtype)
 
-    def _inputs(self, tokens: Tokens) -> Array:
+    def _inputs(self, tokens: Tokens) -> Any:
         jet = [tokens.per_jet["jet"]] if self.config.enriched_inputs else []
         return jnp.concatenate([tokens.values, *self.count_channels(tokens), *jet], 1)
 

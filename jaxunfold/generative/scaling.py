@@ -31,11 +31,11 @@ class Scalers:
     def restore_target(self, name: str, table: Table) -> Table:
         """No offset reaches further than any in training: undoing the stretch about a jet's core
         is exponential, and would turn a flow's rare stray into a particle at η = 20."""
-        mean, width = self.moments[name]
-        restored = table * np.array(width) + mean
-        distance = np.maximum(np.hypot(*restored[:, 1:3].T), 1e-12)
-        restored[:, 1:3] *= np.minimum(self.constants[f"{name} reach"] / distance, 1)[:, None]
-        return restored
+        xp, (mean, width) = table.__array_namespace__(), np.array(self.moments[name])
+        restored = table * width + mean
+        distance = xp.maximum(xp.hypot(*restored[:, 1:3].T), 1e-12)
+        shrink = xp.minimum(self.constants[f"{name} reach"] / distance, 1)[:, None]
+        return restored * xp.where(np.isin(np.arange(len(mean)), (1, 2)), shrink, 1)
 
     def unit(self, name: str) -> Float[np.ndarray, " columns"]:
         width = np.array(self.moments[name][1])

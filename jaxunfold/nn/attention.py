@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 
 Segments = tuple[Int[Array, "rows length"], ...]
 Blocks = list[Float[Array, "rows length ..."]]
+Columns = list[Float[Array, "heads rows width length"]]
 
 _MASKED = -1e30  # Finite, so that a padding token with no key to see stays finite too.
 
@@ -43,6 +44,37 @@ def attend(
     )
     outputs = [kernel(*part) for part in parts]
     return jnp.concatenate([output.reshape(-1, *query.shape[1:]) for output in outputs])
+
+
+def columns(tokens: Float[Array, "heads width tokens"], segments: Segments) -> Columns:
+    """`blocks`, for a buffer whose last axis is the tokens."""
+    pieces = jax.lax.split(tokens, [ids.size for ids in segments], 2)
+    return [
+        piece.reshape(*tokens.shape[:2], *ids.shape).swapaxes(1, 2)
+        for piece, ids in zip(pieces, segments, strict=True)
+    ]
+
+
+def attend_exactly(
+    query: Float[Array, "heads width queries"],
+    keys: Columns,
+    values: Columns,
+    query_segments: Segments,
+    key_segments: Segments,
+) -> Float[Array, "heads width queries"]:
+    """`attend` for Lorentz tensors: tokens last, and never in less than float32."""
+    parts = zip(
+        columns(query, query_segments), keys, values, query_segments, key_segments, strict=True
+    )
+    with jax.default_matmul_precision("highest"):
+        outputs = [_tokens_last(*part).swapaxes(1, 2) for part in parts]
+    return jnp.concatenate([output.reshape(*query.shape[:2], -1) for output in outputs], 2)
+
+
+def _tokens_last(query: Array, key: Array, value: Array, own: Array, other: Array) -> Array:
+    scores = _masked(jnp.einsum("hrdk,hrdq->hrkq", key, query), other[..., None] == own[:, None])
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(2, keepdims=True))
+    return jnp.einsum("hrdk,hrkq->hrdq", value, weights) / weights.sum(2, keepdims=True)
 
 
 def _masked(scores: Array, allowed: Array) -> Array:

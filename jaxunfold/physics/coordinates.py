@@ -1,4 +1,7 @@
-"""The coordinates in which jets and constituents are generated, and the way back."""
+"""The coordinates in which jets and constituents are generated, and the way back.
+
+The maps between columns take NumPy and JAX arrays alike, so that a flow can differentiate them.
+"""
 
 from dataclasses import dataclass
 
@@ -26,7 +29,8 @@ def log_mass_squared(mass: Column) -> Column:
 
 
 def mass_from_log(coordinate: Column) -> Column:
-    return np.sqrt(np.maximum(np.exp(coordinate) - _LIGHTEST**2, 0))
+    xp = coordinate.__array_namespace__()
+    return xp.sqrt(xp.maximum(xp.exp(coordinate) - _LIGHTEST**2, 0))
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,14 @@ class PtMap:
         return log_pt(shifted) if self.scale is None else np.arcsinh(shifted / self.scale)
 
     def inverse(self, coordinate: Column) -> Column:
-        shifted = np.exp(coordinate) if self.scale is None else self.scale * np.sinh(coordinate)
-        return np.maximum(self.offset + shifted, _SOFTEST)
+        xp = coordinate.__array_namespace__()
+        shifted = xp.exp(coordinate) if self.scale is None else self.scale * xp.sinh(coordinate)
+        return xp.maximum(self.offset + shifted, _SOFTEST)
+
+
+def _distance(d_eta: Column, d_phi: Column) -> Column:
+    """Never zero, where it would have no derivative."""
+    return (d_eta**2 + d_phi**2 + 1e-20) ** 0.5
 
 
 def offsets(
@@ -52,8 +62,8 @@ def offsets(
     d_eta, d_phi = eta - axis_eta, wrap(phi - axis_phi)
     if core is None:
         return d_eta, d_phi
-    distance = np.maximum(np.hypot(d_eta, d_phi), 1e-12)
-    stretch = np.arcsinh(distance / core) / distance
+    distance = _distance(d_eta, d_phi)
+    stretch = distance.__array_namespace__().arcsinh(distance / core) / distance
     return d_eta * stretch, d_phi * stretch
 
 
@@ -62,8 +72,8 @@ def directions(
 ) -> tuple[Column, Column]:
     """The inverse of `offsets`: absolute (η, φ)."""
     if core is not None:
-        distance = np.maximum(np.hypot(d_eta, d_phi), 1e-12)
-        stretch = core * np.sinh(distance) / distance
+        distance = _distance(d_eta, d_phi)
+        stretch = core * distance.__array_namespace__().sinh(distance) / distance
         d_eta, d_phi = d_eta * stretch, d_phi * stretch
     return axis_eta + d_eta, wrap(axis_phi + d_phi)
 
@@ -74,6 +84,15 @@ def relative(jets: Jets, frame: Momenta, core: float | None) -> Float[np.ndarray
     return np.stack([log_pt(jets.pt) - jets.spread(log_pt(frame.pt)), *angles], 1)
 
 
+def in_frame(
+    values: Float[np.ndarray, "n 3"], frame: Momenta, core: float | None
+) -> tuple[Column, Column, Column]:
+    """(pT, η, φ) from `relative` coordinates, given a frame for each row."""
+    log_share, d_eta, d_phi = values.T
+    pt = frame.pt * values.__array_namespace__().exp(log_share)
+    return pt, *directions(d_eta, d_phi, frame.eta, frame.phi, core)
+
+
 def absolute(
     values: Float[np.ndarray, "constituents 3"],
     counts: np.ndarray,
@@ -81,15 +100,23 @@ def absolute(
     core: float | None,
 ) -> Jets:
     """The inverse of `relative`."""
-    pt, eta, phi = (np.repeat(component, counts) for component in frame[:3])
-    log_share, d_eta, d_phi = values.T
-    return Jets(counts, pt * np.exp(log_share), *directions(d_eta, d_phi, eta, phi, core))
+    frames = Momenta(*(np.repeat(component, counts) for component in frame))
+    return Jets(counts, *in_frame(values, frames, core))
 
 
-def cartesian(jets: Jets) -> Float[np.ndarray, "constituents 4"]:
-    """(E, p_x, p_y, p_z) of each constituent."""
-    unit = [np.cosh(jets.eta), np.cos(jets.phi), np.sin(jets.phi), np.sinh(jets.eta)]
-    return jets.pt[:, None] * np.stack(unit, 1)
+def cartesian(
+    pt: Column, eta: Column, phi: Column, m: Column | float = 0.0
+) -> Float[np.ndarray, "n 4"]:
+    """(E, p_x, p_y, p_z)."""
+    xp = pt.__array_namespace__()
+    energy = xp.hypot(pt * xp.cosh(eta), m)
+    return xp.stack([energy, pt * xp.cos(phi), pt * xp.sin(phi), pt * xp.sinh(eta)], 1)
+
+
+def direction(momenta: Float[np.ndarray, "n 4"]) -> tuple[Column, Column]:
+    """(η, φ) of `cartesian` momenta."""
+    xp, (_, px, py, pz) = momenta.__array_namespace__(), momenta.T
+    return xp.arcsinh(pz / xp.hypot(px, py)), xp.arctan2(py, px)
 
 
 def summing_to(jets: Jets, target: Momenta) -> Jets:

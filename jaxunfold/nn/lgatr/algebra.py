@@ -1,7 +1,7 @@
 """The spacetime algebra's tables, derived from the metric (+, −, −, −).
 
 Users see the 16 standard blades: 1, e0 … e3, e01, e02, e03, e12, e13, e23, e012 … e123, e0123.
-Networks work in a paired basis: the eight blades 1, e_μ and e_0i, each beside its dual I·blade,
+Networks work in a paired basis: the eight blades 1, e_μ and e_0i, and their duals I·blade,
 where I = e0123. There a Lorentz-equivariant linear map only mixes channels.
 """
 
@@ -14,7 +14,7 @@ Blade = tuple[int, ...]
 
 METRIC = (1, -1, -1, -1)
 BLADES: list[Blade] = [blade for grade in range(5) for blade in combinations(range(4), grade)]
-GROUPS = (1, 4, 3)  # Pairs of grades (0, 4), (1, 3) and (2, 2).
+GROUPS = (2, 8, 6)  # The components of grades 0 and 4, of grades 1 and 3, and of grade 2.
 
 
 def multiply(left: Blade, right: Blade) -> tuple[int, Blade]:
@@ -24,8 +24,13 @@ def multiply(left: Blade, right: Blade) -> tuple[int, Blade]:
     return (-1) ** swaps * squares, tuple(sorted(set(left) ^ set(right)))
 
 
-# Element 2a is blade a and element 2a + 1 is its dual, each as a sign and a standard blade.
-_PAIRED = [each for blade in BLADES[:8] for each in ((1, blade), multiply(BLADES[-1], blade))]
+# Each group's blades and then their duals, each as a sign and a standard blade.
+_PAIRED = [
+    multiply(factor, blade)
+    for blades in (BLADES[:1], BLADES[1:5], BLADES[5:8])
+    for factor in ((), BLADES[-1])
+    for blade in blades
+]
 _PLACES = {blade: (sign, place) for place, (sign, blade) in enumerate(_PAIRED)}
 
 STANDARD_INDEX = np.array([BLADES.index(blade) for _, blade in _PAIRED])
@@ -34,15 +39,12 @@ STANDARD_SIGN = np.array([sign for sign, _ in _PAIRED], np.int8)
 INNER_SIGN = np.array([prod(METRIC[axis] for axis in blade) for _, blade in _PAIRED], np.int8)
 
 
-def _product_terms() -> list[list[tuple[int, int, int]]]:
-    terms: list[list[tuple[int, int, int]]] = [[] for _ in _PAIRED]
-    for left, (left_sign, left_blade) in enumerate(_PAIRED):
-        for right, (right_sign, right_blade) in enumerate(_PAIRED):
-            sign, blade = multiply(left_blade, right_blade)
-            own_sign, place = _PLACES[blade]
-            terms[place].append((sign * left_sign * right_sign * own_sign, left, right))
-    return terms
+def _term(left: int, right: int) -> tuple[int, int, int, int]:
+    (left_sign, left_blade), (right_sign, right_blade) = _PAIRED[left], _PAIRED[right]
+    sign, blade = multiply(left_blade, right_blade)
+    own_sign, place = _PLACES[blade]
+    return sign * left_sign * right_sign * own_sign, left, right, place
 
 
-# For each element of a geometric product, its 16 terms as (sign, left element, right element).
-PRODUCT_TERMS = _product_terms()
+# The geometric product's 256 terms, as (sign, left element, right element, product's element).
+PRODUCT_TERMS = [_term(left, right) for left in range(16) for right in range(16)]

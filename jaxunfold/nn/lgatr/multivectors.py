@@ -1,124 +1,140 @@
 """Tokens of multivector and scalar channels, and the operations on them that have no weights."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial, reduce
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from jaxunfold.nn.lgatr import algebra
-from jaxunfold.nn.transformer import normalise as normalise_scalars
+from jaxunfold.nn.lgatr.tensors import Group, Tensors, by_grade, inner, total
+
+Groups = tuple[Group, ...]
 
 _SMALLEST_NORM = 0.01  # Light-like channels have none at all.
+_STARTS = np.cumsum(algebra.GROUPS)[:-1]
+_METRIC = tuple(
+    signs.reshape(grades, -1, 1)
+    for signs, grades in zip(np.split(algebra.INNER_SIGN, _STARTS), (2, 2, 1), strict=True)
+)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Multivectors:
-    """Components first, channels last, so that a linear map is a plain matrix product.
+class Multivectors(Tensors):
+    """Three groups of 2, 8 and 6 components, in the paired basis of `algebra`."""
 
-    `groups` holds three arrays [1, 4 or 3 pairs, ..., 2 · channels], in the paired basis of
-    `algebra`: the blades' channels, then their duals'.
-    """
-
-    groups: tuple[Float[Array, "pairs ... doubled"], ...]
-    scalars: Float[Array, "... scalars"]
-
-    @classmethod
-    def from_elements(cls, elements: list[Array], scalars: Array) -> "Multivectors":
-        pairs = iter(jnp.concatenate(elements[i : i + 2], -1) for i in range(0, 16, 2))
-        groups = tuple(jnp.stack([next(pairs) for _ in range(size)]) for size in algebra.GROUPS)
-        return cls(groups, scalars)
+    METRIC: ClassVar = _METRIC
 
     @classmethod
     def from_blades(
-        cls, blades: Float[Array, "... channels 16"], scalars: Float[Array, "... scalars"]
-    ) -> "Multivectors":
-        places = zip(algebra.STANDARD_SIGN, algebra.STANDARD_INDEX, strict=True)
-        return cls.from_elements([sign * blades[..., index] for sign, index in places], scalars)
+        cls, blades: Float[Array, "tokens channels 16"], scalars: Float[Array, "tokens scalars"]
+    ) -> Self:
+        signed = jnp.asarray(blades)[..., algebra.STANDARD_INDEX] * algebra.STANDARD_SIGN
+        return cls(tuple(jnp.split(signed.transpose(1, 2, 0), _STARTS, 1)), jnp.asarray(scalars).T)
 
     @classmethod
-    def from_vectors(
-        cls, vectors: Float[Array, "... channels 4"], scalars: Float[Array, "... scalars"]
-    ) -> "Multivectors":
-        """From four-vectors (E, p_x, p_y, p_z)."""
-        return cls.from_blades(jnp.pad(vectors, [(0, 0)] * (vectors.ndim - 1) + [(1, 11)]), scalars)
+    def from_vectors(cls, vectors: Array, scalars: Array, beam: Array | float = 0.0) -> Self:
+        """The beam is marked by the plane across it, e12."""
+        plane = np.array([blade == (1, 2) for blade in algebra.BLADES], np.int8)
+        blades = jnp.pad(vectors, ((0, 0), (0, 0), (1, 11))) + jnp.asarray(beam)[..., None] * plane
+        return cls.from_blades(blades, scalars)
 
-    @property
-    def channels(self) -> int:
-        return self.groups[0].shape[-1] // 2
-
-    def elements(self) -> list[Float[Array, "... channels"]]:
-        """The 16 components in the paired basis."""
-        pairs = [pair for group in self.groups for pair in jnp.unstack(group)]
-        return [half for pair in pairs for half in jnp.split(pair, 2, -1)]
-
-    def blades(self) -> Float[Array, "... channels 16"]:
-        signed = jnp.stack(self.elements(), -1) * algebra.STANDARD_SIGN
+    def blades(self) -> Float[Array, "tokens channels 16"]:
+        signed = jnp.concatenate(self.groups, 1).transpose(2, 0, 1) * algebra.STANDARD_SIGN
         return signed[..., np.argsort(algebra.STANDARD_INDEX)]
 
-    def vectors(self) -> Float[Array, "... channels 4"]:
-        return jnp.moveaxis(self.groups[1][..., : self.channels], 0, -1)
+    def vectors(self) -> Float[Array, "tokens channels 4"]:
+        return self.groups[1][:, :4].transpose(2, 0, 1)
 
-    def __add__(self, other: "Multivectors") -> "Multivectors":
-        return jax.tree.map(jnp.add, self, other)
+    def normalised(self) -> Self:
+        """Divided by the channels' mean squared norm, in which each grade counts by its size."""
+        centred = self.scalars - total(self.scalars, -2) / self.scalars.shape[-2]
+        variance = total(centred * centred, -2) / self.scalars.shape[-2]
+        return type(self)(_normalise(self.groups), centred * jax.lax.rsqrt(variance + 1e-5))
 
-
-def beam_and_time(scalars: int) -> Multivectors:
-    """Two tokens, the xy plane and the time axis, that leave only rotations about the beam."""
-    blades = jax.nn.one_hot(jnp.array([[algebra.BLADES.index(b)] for b in ((1, 2), (0,))]), 16)
-    return Multivectors.from_blades(blades, jnp.zeros((2, scalars)))
-
-
-def geometric_product(left: Multivectors, right: Multivectors, scalars: Array) -> Multivectors:
-    """Channel by channel, as its 256 signed terms. The result carries `scalars`."""
-    x, y = left.elements(), right.elements()
-    elements = []
-    for terms in algebra.PRODUCT_TERMS:
-        (_, i, j), *others = terms  # The first has the unit on its left, and is positive.
-        total = x[i] * y[j]
-        for sign, i, j in others:
-            total = total + x[i] * y[j] if sign > 0 else total - x[i] * y[j]
-        elements.append(total)
-    return Multivectors.from_elements(elements, scalars)
+    def gated(self) -> Self:
+        """Each channel times the GELU of its own scalar part."""
+        factor = jax.nn.gelu(self.groups[0][:, :1])
+        return type(self)(_gate(self.groups, factor), jax.nn.gelu(self.scalars))
 
 
-def normalise(x: Multivectors) -> Multivectors:
-    """Divide by the channels' mean squared norm, in which each grade counts by its size."""
-    signs = np.split(algebra.INNER_SIGN.reshape(8, 2), np.cumsum(algebra.GROUPS)[:-1])
-    invariant, vector, bivector = (
-        sum(np.repeat(sign, x.channels) * pair**2 for sign, pair in zip(rows, group, strict=True))
-        for rows, group in zip(signs, x.groups, strict=True)
+def _overlap(left: Groups, right: Groups) -> Float[Array, "*heads channels 1 tokens"]:
+    return reduce(jnp.add, (total(x * y, -2) for x, y in zip(left, right, strict=True)))
+
+
+# The gradients below are written out: XLA runs the automatic ones in several times as many passes.
+@jax.custom_vjp
+def _gate(groups: Groups, factor: Array) -> Groups:
+    return tuple(factor * group for group in groups)
+
+
+_gate.defvjp(
+    lambda *inputs: (_gate(*inputs), inputs),
+    lambda inputs, change: (_gate(change, inputs[1]), _overlap(change, inputs[0])),
+)
+
+
+@jax.custom_vjp
+def _normalise(groups: Groups) -> Groups:
+    return _normalise_forward(groups)[0]
+
+
+def _normalise_forward(groups: Groups) -> tuple[Groups, tuple]:
+    squares = list(map(inner, groups, groups, _METRIC))
+    by_channel = reduce(jnp.add, (total(abs(square), -2) for square in squares))
+    mean = total(by_channel, -3) / by_channel.shape[-3]
+    factor = jax.lax.rsqrt(jnp.maximum(mean, _SMALLEST_NORM))
+    return tuple(factor * group for group in groups), (groups, squares, mean, factor)
+
+
+def _normalise_backward(saved: tuple, change: Groups) -> tuple[Groups]:
+    groups, squares, mean, factor = saved
+    slope = jnp.where(mean > _SMALLEST_NORM, factor**3 / groups[0].shape[-3], 0)
+    pull = slope * total(_overlap(change, groups), -3)
+    outward = (
+        (by_grade(group, metric) * metric * jnp.sign(square)[..., None, :]).reshape(group.shape)
+        for group, square, metric in zip(groups, squares, _METRIC, strict=True)
     )
-    squared = (jnp.abs(invariant) + jnp.abs(vector)).sum(-1, keepdims=True)
-    # The bivectors' two halves are one grade.
-    squared += jnp.abs(jnp.add(*jnp.split(bivector, 2, -1))).sum(-1, keepdims=True)
-    factor = jax.lax.rsqrt(jnp.maximum(squared / x.channels, _SMALLEST_NORM))
-    return Multivectors(tuple(factor * group for group in x.groups), normalise_scalars(x.scalars))
+    return (tuple(factor * own - pull * out for own, out in zip(change, outward, strict=True)),)
 
 
-def gate(x: Multivectors, activation: Callable[[Array], Array] = jax.nn.gelu) -> Multivectors:
-    """Scale each channel by the activation of its own scalar part."""
-    factor = jnp.tile(activation(x.groups[0][0, ..., : x.channels]), 2)
-    return Multivectors(tuple(factor * group for group in x.groups), activation(x.scalars))
+_normalise.defvjp(_normalise_forward, _normalise_backward)
 
 
-def scale_grades(
-    x: Multivectors, grades: Float[Array, "5 ... channels"], scalars: Array
-) -> Multivectors:
-    """Multiply each grade of each channel, and each scalar, by its own factor."""
-    pairs = ((0, 4), (1, 3), (2, 2))
-    factors = (jnp.concatenate([grades[blade], grades[dual]], -1) for blade, dual in pairs)
-    return Multivectors(tuple(map(jnp.multiply, x.groups, factors)), x.scalars * scalars)
-
-
-def grade_dropout(x: Multivectors, rate: float, key: PRNGKeyArray) -> Multivectors:
-    """Drop whole grades, since dropping single components would single out a frame."""
-    shapes = (5, *x.scalars.shape[:-1], x.channels), x.scalars.shape
-    grades, scalars = (
-        jax.random.bernoulli(each, 1 - rate, shape) / (1 - rate)
-        for each, shape in zip(jax.random.split(key), shapes, strict=True)
+@partial(jax.jit, static_argnums=0)
+def _contract(roles: tuple[int, int, int], first: Groups, second: Groups) -> Groups:
+    """Sum the 256 signed terms. `roles` says which index of a term each array and the sum take."""
+    x, y = (
+        [part for group in side for part in jax.lax.split(group, [1] * group.shape[1], 1)]
+        for side in (first, second)
     )
-    return scale_grades(x, grades, scalars)
+    sums: dict[int, Array] = {}
+    for sign, *indices in sorted(algebra.PRODUCT_TERMS, reverse=True):  # Positive terms first.
+        i, j, k = (indices[role] for role in roles)
+        term = jax.lax.mul(x[i], y[j])
+        sums[k] = (jax.lax.add if sign > 0 else jax.lax.sub)(sums[k], term) if k in sums else term
+    places = np.split(np.arange(16), _STARTS)
+    return tuple(jax.lax.concatenate([sums[k] for k in group], 1) for group in places)
+
+
+@jax.custom_vjp
+def _product(left: Groups, right: Groups) -> Groups:
+    return _contract((0, 1, 2), left, right)
+
+
+_product.defvjp(
+    lambda *factors: (_product(*factors), factors),
+    lambda factors, change: (
+        _contract((2, 1, 0), change, factors[1]),
+        _contract((0, 2, 1), factors[0], change),
+    ),
+)
+
+
+def geometric_product(left: Multivectors, right: Multivectors) -> Multivectors:
+    """Channel by channel. The result carries the left factor's scalars."""
+    return Multivectors(_product(left.groups, right.groups), left.scalars)

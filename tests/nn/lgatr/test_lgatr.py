@@ -7,11 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.test_util import check_grads
 from scipy.linalg import expm
 
-from jaxunfold.nn.lgatr import Decoder, Encoder, Multivectors, Sizes, beam_and_time
+from jaxunfold.nn.lgatr import Decoder, Encoder, Multivectors, Particles, Sizes, Vectors
 from jaxunfold.nn.lgatr.layers import Linear
-from jaxunfold.nn.lgatr.multivectors import geometric_product, grade_dropout
+from jaxunfold.nn.lgatr.multivectors import geometric_product
+from jaxunfold.nn.lgatr.tensors import grade_dropout
 
 PAULI = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 GAMMA = [np.kron(PAULI[2], np.eye(2)), *(np.kron(1j * PAULI[1], sigma) for sigma in PAULI)]
@@ -30,8 +32,14 @@ def components(matrices):
 
 
 def transformed(x, spinor):
-    blades = components(spinor @ matrices(np.asarray(x.blades())) @ np.linalg.inv(spinor))
-    return Multivectors.from_blades(blades, x.scalars)
+    slim = isinstance(x, Vectors)
+    blades = np.asarray(
+        (Multivectors.from_vectors(x.vectors(), x.invariants()) if slim else x).blades()
+    )
+    moved = components(spinor @ matrices(blades) @ np.linalg.inv(spinor))
+    if slim:
+        return Vectors.from_vectors(moved[..., 1:5], x.invariants())
+    return Multivectors.from_blades(moved, x.invariants())
 
 
 def lorentz(seed):
@@ -39,11 +47,12 @@ def lorentz(seed):
     return expm(np.tensordot(np.random.default_rng(seed).normal(0, 0.3, 6), BASIS[5:11], 1))
 
 
-def random_tokens(seed, tokens=6, channels=2):
+def random_tokens(seed, tokens=6, channels=2, slim=False):
     rng = np.random.default_rng(seed)
-    return Multivectors.from_blades(
-        rng.normal(size=(tokens, channels, 16)), rng.normal(size=(tokens, 3))
-    )
+    blades, scalars = rng.normal(size=(tokens, channels, 16)), rng.normal(size=(tokens, 3))
+    if slim:
+        return Vectors.from_vectors(blades[..., :4], scalars)
+    return Multivectors.from_blades(blades, scalars)
 
 
 def random_network(module, *arguments):
@@ -65,24 +74,30 @@ def float64():
         yield
 
 
+@pytest.fixture(scope="module", params=[False, True])
+def slim(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def decoder():
-    module = Decoder(Sizes(1, 4, 8, heads=2, affine=True), 2, 3)
+def decoder(slim):
+    module = Decoder(Sizes(1, 4, 8, heads=2, slim=slim, affine=True), 2, 3)
     with jax.enable_x64():
-        apply = random_network(module, random_tokens(0), OWN, random_tokens(1), OTHER)
+        x = random_tokens(0, slim=slim)
+        apply = random_network(module, x, OWN, x, OTHER)
     return lambda x, condition: apply(x, OWN, condition, OTHER)
 
 
 def test_the_geometric_product_is_the_product_of_gamma_matrices():
     x, y = random_tokens(0), random_tokens(1)
     expected = components(matrices(x.blades()) @ matrices(y.blades()))
-    np.testing.assert_allclose(geometric_product(x, y, x.scalars).blades(), expected, atol=1e-12)
+    np.testing.assert_allclose(geometric_product(x, y).blades(), expected, atol=1e-12)
 
 
 def test_a_four_vector_squares_to_its_mass():
     p = Multivectors.from_vectors(jnp.array([[[5.0, 1, 2, 2]]]), jnp.zeros((1, 0)))
     assert p.vectors().tolist() == [[[5, 1, 2, 2]]]
-    assert geometric_product(p, p, p.scalars).blades().tolist() == [[[16] + [0] * 15]]
+    assert geometric_product(p, p).blades().tolist() == [[[16] + [0] * 15]]
 
 
 @pytest.mark.parametrize(("reflections", "maps"), [(False, 10), (True, 5)])
@@ -98,19 +113,20 @@ def test_linear_maps_have_the_groups_size_and_symmetry(reflections, maps):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_decoder_is_equivariant(decoder, seed):
-    x, condition, spinor = random_tokens(seed), random_tokens(seed + 10), lorentz(seed)
+def test_the_decoder_is_equivariant(decoder, slim, seed):
+    x, condition = (random_tokens(each, slim=slim) for each in (seed, seed + 10))
+    spinor = lorentz(seed)
     moved = decoder(transformed(x, spinor), transformed(condition, spinor))
     assert distance(moved, transformed(decoder(x, condition), spinor)) < 1e-8
     assert distance(moved, decoder(x, condition)) > 0.1
 
 
 def rows(x, index):
-    return jax.tree.map(lambda leaf: leaf[..., np.array(index), :], x)
+    return jax.tree.map(lambda leaf: leaf[..., np.array(index)], x)
 
 
-def test_tokens_permute_and_do_not_leak(decoder):
-    x, condition = random_tokens(0), random_tokens(1)
+def test_tokens_permute_and_do_not_leak(decoder, slim):
+    x, condition = (random_tokens(seed, slim=slim) for seed in (0, 1))
     outputs, order = decoder(x, condition), [2, 0, 1, 4, 3, 5]
     permuted = decoder(rows(x, order), rows(condition, [1, 0, 4, 2, 3, 5]))
     assert distance(permuted, rows(outputs, order)) < 1e-10
@@ -118,12 +134,14 @@ def test_tokens_permute_and_do_not_leak(decoder):
     assert distance(rows(changed, [0, 1, 2]), rows(outputs, [0, 1, 2])) == 0
 
 
-def test_beam_and_time_leave_only_rotations_about_the_beam():
+def test_beam_and_time_leave_only_rotations_about_the_beam(slim):
     def with_references(x):
-        return jax.tree.map(lambda *leaves: jnp.concatenate(leaves, -2), x, beam_and_time(3))
+        particles = Particles(x.vectors(), x.invariants())
+        return particles.with_reference_tokens(np.arange(6) == 4, np.arange(6) == 5).embedded(slim)
 
-    x, segments = random_tokens(0, 4, 1), (np.zeros((1, 6), int),)
-    apply = random_network(Encoder(Sizes(1, 2, 4, heads=1), 1, 1), with_references(x), segments)
+    x, segments = random_tokens(0, 6, 1, slim), (np.zeros((1, 6), int),)
+    encoder = Encoder(Sizes(1, 2, 4, heads=1, slim=slim), 1, 1)
+    apply = random_network(encoder, with_references(x), segments)
 
     def breaking(plane):
         spinor = expm(0.4 * GAMMA[plane[0]] @ GAMMA[plane[1]])
@@ -133,6 +151,24 @@ def test_beam_and_time_leave_only_rotations_about_the_beam():
 
     assert breaking((1, 2)) < 1e-9
     assert min(map(breaking, [(0, 1), (0, 3), (1, 3)])) > 1e-3
+
+
+@pytest.mark.parametrize("scale", [1, 0.01])  # Above and below the norm's floor.
+def test_written_out_gradients_equal_finite_differences(scale):
+    def layer(x, y):
+        return geometric_product(x, y).normalised().gated()
+
+    x = jax.tree.map(lambda leaf: scale * leaf, random_tokens(0))
+    check_grads(jax.jit(layer), (x, random_tokens(1)), 1, ["rev"], 1e-5, 1e-5, 1e-7)
+
+
+def test_a_deep_stack_runs_as_its_blocks_would_one_by_one():
+    x, condition = (random_tokens(seed, slim=True) for seed in (0, 1))
+    module, arguments = Decoder(Sizes(3, 2, 4, 1, slim=True), 1, 1), (x, OWN, condition, OTHER)
+    expected, params = jax.jit(module.init_with_output)(jax.random.key(0), *arguments)
+    memory = module.apply(params, condition, OTHER, method="remember")
+    assert distance(module.apply(params, *arguments), expected) < 1e-10
+    assert distance(module.apply(params, x, OWN, memory, OTHER, method="decode"), expected) < 1e-10
 
 
 def test_dropout_takes_whole_grades_and_keeps_the_mean():

@@ -1,0 +1,162 @@
+"""The three stages with L-GATr: four-momenta go in, and a flow's four-velocity comes out."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxunfold.generative.batches import Batch, Examples, Side, Tokens
+from jaxunfold.generative.constituents import ConstituentStage
+from jaxunfold.generative.features import Observed
+from jaxunfold.generative.flow import FlowStage, Points
+from jaxunfold.generative.jets import JetStage
+from jaxunfold.generative.multiplicity import MultiplicityStage
+from jaxunfold.generative.stage import Stage
+from jaxunfold.nn.embeddings import sinusoidal
+from jaxunfold.nn.lgatr import Particles
+from jaxunfold.physics import coordinates
+from jaxunfold.physics.kinematics import Momenta
+
+_REFERENCES = 2  # Each condition starts with a beam token and a time token.
+_JETS_A_ROW = 8  # In the jet stage, where a row for each would be too short to run fast.
+
+
+class Equivariant(Stage):
+    """Puts each measured token's four-momentum in front of the Transformer's values."""
+
+    def _with_momenta(self, side: Side, momenta: np.ndarray, reco: Observed) -> Side:
+        self.scalers.constants.setdefault("momentum unit", float(np.median(reco.momenta.pt)))
+        values = np.hstack([momenta / self._unit, side.values])
+        places = np.repeat(side.starts.astype(np.int64), _REFERENCES)
+        return Side.of(np.insert(values, places, 0, axis=0), side.counts + _REFERENCES)
+
+    @property
+    def _unit(self) -> float:
+        return self.scalers.constants["momentum unit"]
+
+    def _plain(self, tokens: Tokens) -> Tokens:
+        """The tokens as they were before `_with_momenta`."""
+        rank = jnp.maximum(tokens.rank - _REFERENCES, 0)
+        return tokens._replace(values=tokens.values[:, 4:], rank=rank)
+
+    def _particles(self, momenta: Array, scalars: Array) -> Particles:
+        particles = Particles(momenta[:, None], scalars)
+        return particles.with_reference_channels() if self.config.enriched_inputs else particles
+
+    def _measured(self, tokens: Tokens, scalars: Array) -> Particles:
+        particles = self._particles(tokens.values[:, :4], scalars)
+        return particles.with_reference_tokens(tokens.rank == 0, tokens.rank == 1)
+
+
+class EquivariantMultiplicity(Equivariant, MultiplicityStage):
+    def examples(self, reco: Observed, part: Observed | None = None) -> Examples:
+        (side,), per_jet = super().examples(reco, part)
+        if not self.config.enriched_inputs:
+            side = side._replace(values=side.values[:, :0])
+        momenta = coordinates.cartesian(reco.jets.pt, reco.jets.eta, reco.jets.phi)
+        return Examples((self._with_momenta(side, momenta, reco),), per_jet)
+
+    def _inputs(self, tokens: Tokens) -> Particles:
+        return self._measured(tokens, super()._inputs(self._plain(tokens)))
+
+
+class EquivariantFlow(Equivariant, FlowStage):
+    """A flow whose coordinates 1 and 2 are angles from the axis of `per_jet["frame"]`."""
+
+    scaler: ClassVar[str]
+
+    @abstractmethod
+    def momenta(self, x: Points, target: Tokens) -> Momenta:
+        """The particles at these points of the flow."""
+
+    def _frame(self, target: Tokens) -> Momenta:
+        return Momenta(*target.per_jet["frame"].T)
+
+    def network_inputs(self, x: Points, t: Float[Array, " tokens"], batch: Batch) -> tuple:
+        target, condition = batch
+        scalars, own, measured, other = super().network_inputs(
+            x, t, (target, self._plain(condition))
+        )
+        momenta = coordinates.cartesian(*self.momenta(x, target)) / self._unit
+        return self._particles(momenta, scalars), own, self._measured(condition, measured), other
+
+    def velocity(self, outputs: Array, x: Points, target: Tokens) -> Points:
+        """The angles move as the four-velocity says. The logarithms, whose Jacobian is unbounded,
+        take scalar outputs; with enriched inputs those also correct the angles."""
+        frame, particle = self._frame(target), self.momenta(x, target)
+        core, width = self.settings.core, self.scalers.unit(self.scaler)[1:3].astype(np.float32)
+
+        def angles(momenta: Array) -> Array:
+            direction = coordinates.direction(momenta)
+            return jnp.stack(coordinates.offsets(*direction, frame.eta, frame.phi, core), 1) / width
+
+        # In this unit, an output of 1 moves a hard or a soft particle about equally far.
+        unit = particle.pt[:, None] * float(width.mean()) * (core or 1)
+        _, turning = jax.jvp(angles, (coordinates.cartesian(*particle),), (unit * outputs[:, :4],))
+        scalars = outputs[:, 4:]
+        turning += scalars[:, 1:3] * self.config.enriched_inputs
+        return jnp.concatenate([scalars[:, :1], turning, scalars[:, 3:]], 1)
+
+
+class EquivariantJet(EquivariantFlow, JetStage):
+    """The jet is one token, not four."""
+
+    dimensions = 4
+    scaler = "jet target"
+
+    def _examples(self, reco: Observed, counts: np.ndarray, target: np.ndarray) -> Examples:
+        (generated, condition), per_jet = super()._examples(reco, counts, target)
+        condition = self._with_momenta(condition, coordinates.cartesian(*reco.momenta), reco)
+        frame = np.stack(self._frame_of(reco.momenta), 1).astype(np.float32)
+        return Examples((generated, condition), per_jet | {"frame": frame})
+
+    def plan(self, *samples: Examples) -> None:
+        self.shapes = ((_JETS_A_ROW, _JETS_A_ROW * (1 + _REFERENCES)),)
+
+    def momenta(self, x: Points, target: Tokens) -> Momenta:
+        return self._restored(x, self._frame(target))
+
+    def _channels(self, x: Points, tokens: Tokens, scaler: str) -> list[Array]:
+        channels = [x[:, ::3], *self.count_channels(tokens)]
+        if self.config.enriched_inputs:
+            # An absolute φ is left to the four-momentum, which has no seam.
+            channels += [x[:, 1 : 3 if self.settings.core else 2], tokens.per_jet["jet"]]
+        return channels
+
+
+class EquivariantConstituents(EquivariantFlow, ConstituentStage):
+    scaler = "constituent target"
+
+    def _examples(
+        self, reco: Observed, counts: np.ndarray, jet: Momenta, target: np.ndarray
+    ) -> Examples:
+        (generated, condition), per_jet = super()._examples(reco, counts, jet, target)
+        momenta = coordinates.cartesian(reco.jets.pt, reco.jets.eta, reco.jets.phi)
+        momenta = np.insert(momenta, reco.jets.starts, coordinates.cartesian(*reco.momenta), 0)
+        frame = np.stack(jet, 1).astype(np.float32)
+        sides = generated, self._with_momenta(condition, momenta, reco)
+        return Examples(sides, per_jet | {"frame": frame})
+
+    def momenta(self, x: Points, target: Tokens) -> Momenta:
+        relative, jet = self.scalers.restore_target(self.scaler, x), self._frame(target)
+        particle = *coordinates.in_frame(relative, jet, self.settings.core), 0
+        return Momenta(
+            *(jnp.where(target.rank == 0, *each) for each in zip(jet, particle, strict=True))
+        )
+
+    def _channels(self, x: Array, tokens: Tokens, level: int) -> list[Array]:
+        if self.config.enriched_inputs:
+            return super()._channels(x, tokens, level)
+        is_jet = (tokens.rank[:, None] == 0).astype(jnp.float32)
+        return [x[:, :1], is_jet, sinusoidal(tokens.rank), *self.count_channels(tokens)]
+
+
+def stage_types(
+    network: str,
+) -> tuple[type[MultiplicityStage], type[JetStage], type[ConstituentStage]]:
+    if network == "transformer":
+        return MultiplicityStage, JetStage, ConstituentStage
+    return EquivariantMultiplicity, EquivariantJet, EquivariantConstituents
