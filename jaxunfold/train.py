@@ -28,7 +28,7 @@ def main() -> None:
         required=True,
         help="a config file or preset, with an optional size: configs/top.py, zjets:medium",
     )
-    parser.add_argument("--workdir", type=Path, help="default: workdirs/NAME-SIZE")
+    parser.add_argument("--workdir", type=Path, help="default: workdirs/NAME-SIZE[-NETWORK]")
     arguments, flags = parser.parse_known_args()
 
     from jaxunfold.config.loading import apply_flags, get_config, validate
@@ -38,7 +38,10 @@ def main() -> None:
         raise InputError(f"config.method = {method!r}: choose one of {', '.join(_JOBS)}.")
     job = importlib.import_module(_JOBS[method])
     config = validate(settings, job.SCHEMA)
-    workdir = arguments.workdir or Path("workdirs", f"{config.name}-{config.size}")
+    words = [config.name, config.size]
+    if (network := getattr(config, "network", None)) in ("lgatr", "lgatr_slim"):
+        words.append(network)
+    workdir = arguments.workdir or Path("workdirs", "-".join(words))
 
     log = logging.getLogger("jaxunfold")
     if config.size == "quick":

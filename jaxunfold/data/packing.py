@@ -87,6 +87,20 @@ def pack(lengths: Lengths, shapes: Sequence[Shape], seed: int = 0) -> list[Shelf
     return [_shelf(shape, blocks, lengths) for shape, blocks in rows.items() if blocks]
 
 
+def shape_of(shelf: Shelf) -> Shape:
+    return tuple(side.jet.shape[1] for side in shelf)
+
+
+def one_each(shelves: Sequence[Shelf], shapes: Sequence[Shape]) -> list[Shelf]:
+    """A shelf for each of `shapes`, without rows where `shelves` has none."""
+    used = {shape_of(shelf): shelf for shelf in shelves}
+    return [
+        used.get(shape)
+        or tuple(Slots(np.empty((0, n), np.int32), np.empty((0, n), np.int16)) for n in shape)
+        for shape in shapes
+    ]
+
+
 def _fill(room: np.ndarray, first: int, kinds: np.ndarray, left: np.ndarray) -> list[int]:
     """The kinds of jet in a row that starts with `first`: always the largest that still fits."""
     members: list[int] = []

@@ -1,30 +1,36 @@
 """Train the three stages, and the corrections for fakes and misses, on a simulation."""
 
 import logging
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
+from jaxunfold.batches import Examples
 from jaxunfold.config.generative import GenerativeConfig
 from jaxunfold.config.loading import ConfigLike, validate
 from jaxunfold.config.schema import Data
-from jaxunfold.data import eventfile
+from jaxunfold.data.chunks import Chunked
 from jaxunfold.data.events import LEVELS, Events
 from jaxunfold.errors import InputError
 from jaxunfold.files import PathLike
 from jaxunfold.generative import acceptance
 from jaxunfold.generative.chain import Chain, check_jets
 from jaxunfold.generative.features import Observed
+from jaxunfold.generative.feeding import stage_data
 from jaxunfold.generative.jets import pt_offset
 from jaxunfold.generative.model import Model
 from jaxunfold.generative.scaling import Scalers
+from jaxunfold.generative.shards import Shards, Survey, is_matched
 from jaxunfold.physics.kinematics import jet_momenta
 from jaxunfold.training.devices import enable_compilation_cache
 from jaxunfold.training.logs import Record
-from jaxunfold.training.workdir import claim, provenance
+from jaxunfold.training.workdir import claim, provenance, scratch
 
 _FEWEST_EVENTS = 10
 _CURVE_POINTS = 200
@@ -49,20 +55,24 @@ def fit(
             raise InputError("fit needs a simulation, a config or both.")
         config = "top" if simulation.jets("part").counts.mean() > 50 else "zjets"
     settings = validate(config, GenerativeConfig)
-    if simulation is None:
-        simulation = eventfile.read(settings.data.simulation)
-    else:
+    sample = Chunked.of(settings.data.simulation if simulation is None else simulation)
+    if simulation is not None:
         settings = settings.model_copy(update={"data": Data(simulation="(in memory)")})
-    trainer = Trainer(settings, simulation)
-    checksums = {"simulation": simulation.checksum()}
+    checksums = {"simulation": sample.summary.checksum}
+    trainer = Trainer(settings, sample)
     with nullcontext() if workdir is None else claim(workdir, settings, checksums) as directory:
         return trainer.train(checksums, directory)
 
 
-def split_rows(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The other rows, and `count` random ones. No seed changes them, so runs compare."""
-    chosen = np.random.default_rng(len(rows)).permutation(len(rows)) < count
-    return rows[~chosen], rows[chosen]
+def check_chunk(events: Events, rows: np.ndarray, level: str) -> None:
+    """`check_jets`, naming the row in the input although others were split off."""
+    counts = events.jets(level).counts
+    if len(counts):
+        check_jets(events[counts.argmax(0, keepdims=True)], level, rows[counts.argmax()])
+
+
+def describe(stage: Any, matched: Events) -> Examples:
+    return stage.examples(Observed(matched.jets("reco")), Observed(matched.jets("part")))
 
 
 def _thinned(records: list[Record]) -> list[Record]:
@@ -75,34 +85,42 @@ def _thinned(records: list[Record]) -> list[Record]:
 
 
 class Trainer:
-    """Checks and splits a simulation on construction, before anything is written."""
+    """Checks a simulation of any size on construction, before anything is written."""
 
-    def __init__(self, config: GenerativeConfig, simulation: Events) -> None:
-        self.config, self.radius, self.census = config, simulation.radius, simulation.census()
-        for level in LEVELS:
-            check_jets(simulation, level)
-        used = simulation.weights != 0
-        both = simulation.level("part").passed & simulation.level("reco").passed
-        matched = np.flatnonzero(both & used)
-        if len(matched) < _FEWEST_EVENTS or simulation.weights[matched].sum() <= 0:
+    def __init__(self, config: GenerativeConfig, simulation: Chunked) -> None:
+        self.config, self.simulation = config, simulation
+        census: Counter[str] = Counter()
+        medians = []
+
+        def inspect(events: Events, rows: np.ndarray) -> None:
+            for level in LEVELS:
+                check_chunk(events, rows, level)
+            census.update(events.census())
+            if (matched := is_matched(events)).any():
+                medians.append(np.median(jet_momenta(events.jets("reco")).pt[matched]))
+
+        survey = self.survey = Survey.of(simulation, inspect)
+        if survey.matched < _FEWEST_EVENTS or survey.matched_weight <= 0:
             raise InputError(
-                f"{len(matched)} events to train on pass at both levels, with a total weight of "
-                f"{simulation.weights[matched].sum():g}. Give at least {_FEWEST_EVENTS} with a "
+                f"{survey.matched} events to train on pass at both levels, with a total weight of "
+                f"{survey.matched_weight:g}. Give at least {_FEWEST_EVENTS} with a "
                 "positive total, and thousands for a useful model."
             )
-        share = config.split.validation
-        held = min(max(round(share * len(matched)), 1), len(matched) - 1)
-        unmatched = np.flatnonzero(~both & used)
-        matched_rows = split_rows(matched, held)
-        unmatched_rows = split_rows(unmatched, round(held / len(matched) * len(unmatched)))
-        self.simulation, self.matched_rows, self.unmatched_rows = (
-            simulation,
-            matched_rows,
-            unmatched_rows,
-        )
-        part_pt, reco_pt = (jet_momenta(simulation.jets(level)).pt[matched] for level in LEVELS)
-        self.typical_pt = float(np.median(reco_pt))
-        self.pt_offset = pt_offset(config.jet, part_pt)
+        self.radius, self.census = survey.extremes.radius, dict(census)
+        self.typical_pt = float(np.median(medians))
+        self._pt_offset(survey.extremes)  # Refuses one that is set above the softest jet.
+
+    def _pt_offset(self, *samples: Events) -> float:
+        pt = [jet_momenta(events.jets("part")).pt[is_matched(events)] for events in samples]
+        return pt_offset(self.config.jet, np.concatenate(pt))
+
+    @contextmanager
+    def prepared(self, workdir: Path | None) -> Iterator[tuple[Chain, Shards]]:
+        """The untrained stages, and the shards that `feeding.stage_data` makes their data from."""
+        with scratch(workdir) as folder:
+            shards = Shards(self.simulation, self.survey, self.config.split.validation, folder)
+            offset = self._pt_offset(shards.first, self.survey.extremes)
+            yield Chain(self.config, Scalers(constants={"pt offset": offset})), shards
 
     def train(self, checksums: Mapping[str, str], workdir: Path | None) -> Model:
         enable_compilation_cache()
@@ -112,25 +130,18 @@ class Trainer:
             jax.devices()[0].device_kind,
             ", ".join(f"{count} {kind}" for kind, count in self.census.items()),
         )
-        chain = Chain(config, Scalers(constants={"pt offset": self.pt_offset}))
         keys = iter(jax.random.split(jax.random.key(np.uint32(config.seed)), 5))
-        samples = [self.simulation[rows] for rows in self.matched_rows]
-        levels = [
-            (Observed(events.jets("reco")), Observed(events.jets("part"))) for events in samples
-        ]
         params, records = {}, {}
-        for stage in chain.stages:
-            examples = [stage.examples(reco, part) for reco, part in levels]
-            stage.plan(*examples)
-            training, validation = map(stage.pool, examples, (events.weights for events in samples))
-            trained = stage.train(training, validation, next(keys), workdir)
-            params[stage.name], records[stage.name] = trained
+        with self.prepared(workdir) as (chain, shards):
+            for stage in chain.stages:
+                data = stage_data(stage, shards, partial(describe, stage))
+                params[stage.name], records[stage.name] = stage.train(*data, next(keys), workdir)
+                del data  # Before the next stage's are made.
         for (name, (_, kind)), key in zip(acceptance.CORRECTIONS.items(), keys, strict=True):
             if self.census[kind]:
-                rows = zip(self.matched_rows, self.unmatched_rows, strict=True)
-                everything = [self.simulation[np.concatenate(pair)] for pair in rows]
+                samples = shards.first, shards.validation
                 params[name], records[name] = acceptance.train(
-                    name, everything, chain.scalers, config.acceptance, key, workdir
+                    name, samples, chain.scalers, config.acceptance, key, workdir
                 )
         metadata = provenance(config, checksums) | {
             "method": "generative",

@@ -1,6 +1,5 @@
 """What `python -m jaxunfold.train` does with a generative config."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,10 +9,9 @@ from jaxunfold.analysis.report import write_report
 from jaxunfold.analysis.result import Result
 from jaxunfold.config.generative import GenerativeConfig
 from jaxunfold.data import eventfile
-from jaxunfold.data.events import LEVELS, Events
+from jaxunfold.data.chunks import Chunked
 from jaxunfold.errors import InputError, located
-from jaxunfold.generative.chain import check_jets
-from jaxunfold.generative.fitting import Trainer, split_rows
+from jaxunfold.generative.fitting import Trainer, check_chunk
 from jaxunfold.generative.model import check_measured
 from jaxunfold.training.workdir import claim
 
@@ -21,36 +19,37 @@ SCHEMA = GenerativeConfig
 
 
 def run(config: GenerativeConfig, workdir: Path) -> None:
-    simulation = eventfile.read(config.data.simulation)
+    simulation = Chunked.of(config.data.simulation)
+    checksums = {"simulation": simulation.summary.checksum}
+    if config.data.measured is None:
+        held_out = round(config.split.test * simulation.summary.events)
+        held_out = min(held_out, config.split.most_test_events or held_out)
+        simulation, measured = simulation.split(held_out)
+    else:
+        measured = Chunked.of(config.data.measured)
+        checksums["measured"] = measured.summary.checksum
     with located(config.data.simulation):
-        for level in LEVELS:
-            check_jets(simulation, level)  # Before the split, while rows have the file's numbers.
-        if config.data.measured is None:
-            held_out = round(config.split.test * len(simulation))
-            held_out = min(held_out, config.split.most_test_events or held_out)
-            kept, rows = split_rows(np.arange(len(simulation)), held_out)
-            truth, measured, simulation = simulation, simulation[rows], simulation[kept]
         trainer = Trainer(config, simulation)
-    if config.data.measured is not None:
-        truth = measured = eventfile.read(config.data.measured)
-        rows = np.arange(len(measured))
     with located(config.data.measured or "the held-out events"):
-        check_measured(measured, trainer.radius, trainer.typical_pt)
-        if not measured.level("reco").passed.any():
+        total = passed = 0
+        for events, rows in measured:
+            check_chunk(events, rows, "reco")
+            check_measured(events, trainer.radius, trainer.typical_pt)
+            total, passed = total + len(events), passed + events.level("reco").passed.sum()
+        if not passed:
             raise InputError("none passed at detector level. Check data.measured and split.test.")
 
-    checksums = {"simulation": simulation.checksum(), "measured": measured.checksum()}
     with claim(workdir, config, checksums) as directory:
         output = directory / "unfolded.h5"
         if not output.exists():
             model = trainer.train(checksums, directory)
-
-            def chunks() -> Iterator[Events]:
-                for chunk in model.stream(
-                    [(measured, rows)], len(rows), config.seed, config.samples
-                ):
-                    yield replace(chunk, extras={"input_rows": rows})
-
-            eventfile.write_chunks(output, chunks())
+            extras = {"input_rows": np.concatenate([rows for _, rows in measured])}
+            unfolded = model.stream(measured, total, config.seed, config.samples)
+            eventfile.write_chunks(output, (replace(chunk, extras=extras) for chunk in unfolded))
         if not all((directory / name).exists() for name in ("report.pdf", "metrics.json")):
-            write_report({"Unfolded": Result.read(output)}, truth, directory)
+            # The report gets the unfolded events alone, since their file may not fit in memory.
+            truth, rows = measured.whole()
+            result = Result.read(output)
+            assert result.source is not None
+            result = replace(result, source=np.searchsorted(rows, result.source), extras={})
+            write_report({"Unfolded": result}, truth, directory)

@@ -12,14 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
+from jaxunfold.batches import Batch, Examples, Pool, Tokens, sweep
 from jaxunfold.config.generative import GenerativeConfig
 from jaxunfold.data.packing import Shape, covering, plan_shapes
 from jaxunfold.errors import DivergenceError
-from jaxunfold.generative.batches import Batch, Examples, Pool, Tokens, sweep
 from jaxunfold.generative.scaling import Scalers
 from jaxunfold.nn.embeddings import fourier
 from jaxunfold.training import loop
 from jaxunfold.training.devices import compute_dtype, on_accelerator
+from jaxunfold.training.feed import Feed
 from jaxunfold.training.logs import Record
 from jaxunfold.training.steps import Params
 
@@ -87,19 +88,24 @@ class Stage(ABC):
         )
         self.shapes = plan_shapes(lengths, min(count, 3 if on_accelerator() else 7))
 
+    def total_weight(self, examples: Examples, weights: np.ndarray) -> float:
+        return float(abs(weights) @ self.scored_tokens(examples))
+
+    def weighted(self, examples: Examples, weights: np.ndarray) -> Examples:
+        return examples._replace(per_jet=examples.per_jet | {"weight": weights.astype(np.float32)})
+
     def pool(self, examples: Examples, weights: np.ndarray) -> Pool:
-        weight = (weights / (abs(weights) @ self.scored_tokens(examples))).astype(np.float32)
-        weighted = examples._replace(per_jet=examples.per_jet | {"weight": weight})
+        weighted = self.weighted(examples, weights / self.total_weight(examples, weights))
         return Pool.of(weighted, self.shapes, self.schedule.batch_size / self.schedule.pieces)
 
     def initial_params(self, pool: Pool, key: PRNGKeyArray) -> Params:
         return jax.jit(lambda pool, key: self.init(key, pool.draw(key)[0]))(pool, key)
 
     def train(
-        self, training: Pool, validation: Pool, key: PRNGKeyArray, workdir: Path | None
+        self, training: Pool | Feed, validation: Pool, key: PRNGKeyArray, workdir: Path | None
     ) -> tuple[Params, list[Record]]:
         init_key, loop_key = jax.random.split(key)
-        params = self.initial_params(training, init_key)
+        params = self.initial_params(validation, init_key)
         return loop.train(
             self.name, self.loss, params, training, validation, self.schedule, loop_key, workdir
         )

@@ -17,6 +17,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxunfold.config.schema import Schedule
 from jaxunfold.errors import DivergenceError
 from jaxunfold.training import checkpoints
+from jaxunfold.training.feed import Supply
 from jaxunfold.training.logs import Log, Record
 from jaxunfold.training.progress import progress_bar
 from jaxunfold.training.steps import Loss, Params, TrainState, advance, initial_state
@@ -63,7 +64,10 @@ def train(
     key: PRNGKeyArray,
     workdir: Path | None = None,
 ) -> tuple[Params, list[Record]]:
-    """Return the averaged weights that validated best, and the log. Resumes from `workdir`."""
+    """Return the averaged weights that validated best, and the log. Resumes from `workdir`.
+
+    `training` is whatever `loss` draws its batches from, or a `Feed` of such chunks.
+    """
     stride = min(schedule.steps_per_dispatch, schedule.steps)
     validate_every = stride * max(round(schedule.steps / schedule.validations / stride), 1)
     batches = min(math.ceil(validate_every / _STEPS_PER_VALIDATION_BATCH), _MOST_VALIDATION_BATCHES)
@@ -78,9 +82,8 @@ def train(
         progress = checkpoints.restore(directory, progress) or progress
     state, best, best_loss, setbacks = progress
     # Placed alike whether fresh, restored or returned by a step, so that nothing compiles twice.
-    state, training, validation = jax.device_put(
-        (state, training, validation), jax.local_devices()[0]
-    )
+    place = partial(jax.device_put, device=jax.local_devices()[0])
+    state, validation = place((state, validation))
     step = saved_step = int(state.step)
     saved_at = time.monotonic()
 
@@ -88,12 +91,17 @@ def train(
         return step >= schedule.steps or setbacks >= (schedule.patience or math.inf)
 
     log = Log(None if workdir is None else workdir / "logs", name, params, step)
-    with closing(log), progress_bar(name, "step", schedule.steps, step) as bar:
+    supply = Supply(training, step, schedule.steps, place)
+    with closing(log), closing(supply), progress_bar(name, "step", schedule.steps, step) as bar:
         while not finished():
             steps, started = min(stride, schedule.steps - step), time.monotonic()
-            state, mean = dispatch(state, training, training_key, steps)
+            mean = 0.0
+            for data, count in supply.take(steps):
+                state, part = dispatch(state, data, training_key, count)
+                mean += float(part) * (count / steps)
+                del data  # Or three chunks would be in memory while the next is fetched.
             step += steps
-            record = {"step": step, "loss": float(mean)}
+            record = {"step": step, "loss": mean}
             record["steps_per_second"] = steps / (time.monotonic() - started)
             validating = step % validate_every == 0 or step == schedule.steps
             if validating:

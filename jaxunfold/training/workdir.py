@@ -1,10 +1,12 @@
 """A workdir belongs to one config and one set of inputs."""
 
 import json
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -17,7 +19,8 @@ from jaxunfold.files import PathLike, write_json
 FORMAT = "jaxunfold-workdir"
 VERSION = 1
 MANIFEST = "run.json"
-_OUTPUTS = ("unfolded.h5", "metrics.json", "report.pdf", "checkpoints", "logs", "model")
+_SCRATCH = ".scratch"
+_OUTPUTS = ("unfolded.h5", "metrics.json", "report.pdf", "checkpoints", "logs", "model", _SCRATCH)
 
 
 def provenance(config: Config, checksums: Mapping[str, str]) -> dict[str, Any]:
@@ -91,6 +94,17 @@ def claim(path: PathLike, config: Config, checksums: Mapping[str, str]) -> Itera
             )
         else:
             write_json(workdir / MANIFEST, wanted)
+        shutil.rmtree(workdir / _SCRATCH, ignore_errors=True)  # What a killed run left.
         yield workdir
     finally:
         lock.release()
+
+
+@contextmanager
+def scratch(workdir: Path | None) -> Iterator[Path]:
+    """A folder for the time being: in the workdir if there is one, since /tmp is often small."""
+    parent = None if workdir is None else workdir / _SCRATCH
+    if parent is not None:
+        parent.mkdir(exist_ok=True)
+    with TemporaryDirectory(prefix="jaxunfold-", dir=parent) as folder:
+        yield Path(folder)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from jaxunfold.batches import Examples, Pool, Side
 from jaxunfold.config.generative import Solver
-from jaxunfold.generative.batches import Examples, Pool, Side
 from jaxunfold.generative.flow import Geometry
 from jaxunfold.generative.multiplicity import Mixture
 from jaxunfold.generative.scaling import Scalers
