@@ -133,14 +133,16 @@ def coverage(data: Path | None, experiments: int = 100) -> Outcome:
         "other_fake_rule": False,
         "data_bootstraps": 12,
         "simulation_bootstraps": 7,
+        "closure": False,
     }
+    bins = {"bins": {"x": edges}, "reco_bins": {"x": 12}}
     pulls: dict[str, list] = {"OmniFold-HI": [], "IBU": []}
     for number in range(experiments):
         rng = np.random.default_rng(number)
         samples = gaussian_toy(rng, 2 * size), gaussian_toy(rng, size)
         results = (
             jaxunfold.omnifold(*samples, seed=number, iterations=4, replicas=replicas),
-            jaxunfold.ibu(*samples, seed=number, bins={"x": edges}, reco_bins={"x": 12}),
+            jaxunfold.ibu(*samples, seed=number, iterations=4, replicas={"closure": False}, **bins),
         )
         for found, result in zip(pulls.values(), results, strict=True):
             histogram = result.histogram("x", edges)
@@ -170,7 +172,7 @@ def _large_ibu() -> dict[str, float]:
 
     samples, bins = (sample(0), sample(0.2)), dict.fromkeys("abcd", np.linspace(-3, 3, 21))
     start = time.perf_counter()
-    result = jaxunfold.ibu(*samples, bins=bins)
+    result = jaxunfold.ibu(*samples, bins=bins, iterations=4)
     result.histogram(tuple(bins), tuple(bins.values())).errors.sum()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # Bytes on macOS, else KiB.
     gigabytes = peak * (1 if sys.platform == "darwin" else 1024) / 1e9

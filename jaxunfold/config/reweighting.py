@@ -2,7 +2,14 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from jaxunfold.config.schema import Config, Settings
 
@@ -30,20 +37,23 @@ class Replicas(Settings):
     seeds: PositiveInt = 8
     data_bootstraps: NonNegativeInt = 16
     simulation_bootstraps: NonNegativeInt = 16
+    background_bootstraps: NonNegativeInt | None = None  # None: as many as of the data.
+    closure: bool = True  # Only beside data bootstraps.
     other_fake_rule: bool = True
     squared_weights: bool = False
 
     @model_validator(mode="after")
     def _have_a_spread(self) -> Self:
-        if 1 in (self.data_bootstraps, self.simulation_bootstraps):
+        if 1 in (self.data_bootstraps, self.simulation_bootstraps, self.background_bootstraps):
             raise ValueError("one bootstrap has no spread. Give 0, or 2 or more.")
         return self
 
 
 class ReweightingConfig(Config):
     method: Literal["omnifold", "ibu"] = "omnifold"
-    iterations: PositiveInt = 12
-    features: tuple[str, ...] = ()  # None named: all that the simulation stores.
+    iterations: PositiveInt | None = None  # None: as many as the data call for.
+    max_iterations: PositiveInt = 24  # Of that choice.
+    features: tuple[str, ...] = ()  # None named: all that are stored, or else the standard ones.
     periodic: tuple[str, ...] = ()  # "NAME" for radians, or "NAME=PERIOD".
     cuts: tuple[str, ...] = ()  # On the particle level, after unfolding: "pt>300".
     fakes: Literal["individual", "shared"] = "individual"
@@ -55,3 +65,8 @@ class ReweightingConfig(Config):
     step2: Training = Training(steps=200, max_passes=16)
     replicas: Replicas = Replicas()
     memory_gb: PositiveFloat = 2.0  # For the members that train together.
+
+    @field_validator("iterations", mode="before")
+    @classmethod
+    def _auto_is_unset(cls, given: object) -> object:
+        return None if str(given).lower() == "auto" else given

@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+Source = str | tuple[str, ...]  # Files or globs, in any format that can be read.
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
@@ -21,9 +22,9 @@ class Settings(BaseModel):
 
 
 class Data(Settings):
-    simulation: str
-    measured: str | None = None
-    background: str | None = None  # Its weights are in the units of the measured ones.
+    simulation: Source
+    measured: Source | None = None
+    background: Source | None = None  # Its weights are in the units of the measured ones.
     # "NAME=FILE", "NAME" (weight columns), "NAME=background:FILE" or "NAME=background*FACTOR".
     variations: tuple[str, ...] = ()
 

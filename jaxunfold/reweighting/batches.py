@@ -12,11 +12,10 @@ Words = UInt32[Array, "2"]
 
 
 class Table(NamedTuple):
-    """Inputs, padded to whole blocks. A batch takes half its rows from either side of `split`."""
+    """Inputs, padded to whole blocks. The rows lie in strata, which share a batch equally."""
 
     inputs: Float[Array, "rows inputs"]
-    split: Int[Array, ""]
-    size: Int[Array, ""]
+    bounds: Int[Array, " strata+1"]
     ridge: Float[Array, ""]
 
 
@@ -24,13 +23,11 @@ def draw(
     table: Table, batch_size: int, key: PRNGKeyArray
 ) -> tuple[Int[Array, " batch"], Float[Array, " batch"]]:
     """Rows of a batch, and how many rows of the table each stands for."""
-    half = batch_size // 2
-    first = np.arange(batch_size) < half
-    count = jnp.where(first, table.split, table.size - table.split)
+    stratum = np.arange(batch_size) * (len(table.bounds) - 1) // batch_size
+    start, count = table.bounds[stratum], jnp.diff(table.bounds)[stratum]
     bits = _bits(jax.random.key_data(key), 32, (batch_size,))
     offset = jax.lax.rem(bits, jnp.maximum(count, 1).astype(jnp.uint32)).astype(jnp.int32)
-    share = count / np.where(first, half, batch_size - half).astype(np.float32)
-    return jnp.where(first, 0, table.split) + offset, share
+    return start + offset, count / np.bincount(stratum)[stratum].astype(np.float32)
 
 
 def cheap_key(words: Words) -> PRNGKeyArray:

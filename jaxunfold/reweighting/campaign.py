@@ -1,23 +1,25 @@
-"""Train the members of a campaign together, chunk by chunk; a finished chunk is kept on disk."""
+"""Train the members of a campaign together, chunk by chunk; a finished member is kept on disk."""
 
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, UInt32
+from jaxtyping import Float, UInt32
 
 from jaxunfold.analysis.histograms import effective_size
 from jaxunfold.config.reweighting import ReweightingConfig, Training
 from jaxunfold.errors import DivergenceError
+from jaxunfold.reweighting import outputs
 from jaxunfold.reweighting.batches import Table
-from jaxunfold.reweighting.classifier import BLOCK, Classifier, padded, schedule
+from jaxunfold.reweighting.classifier import BLOCK, Classifier, padded, schedule, signed_classes
+from jaxunfold.reweighting.convergence import Spectra, even_edges
 from jaxunfold.reweighting.features import Scaler
 from jaxunfold.reweighting.iteration import (
     Inputs,
@@ -28,9 +30,9 @@ from jaxunfold.reweighting.iteration import (
     step_one,
     step_two,
 )
-from jaxunfold.reweighting.replicas import OTHER_RULE, SEED, Member
+from jaxunfold.reweighting.outcomes import Outcome
+from jaxunfold.reweighting.replicas import BOOTSTRAPS, CLOSURE, OTHER_RULE, SEED, Member
 from jaxunfold.reweighting.samples import Columns, Samples
-from jaxunfold.training import checkpoints
 from jaxunfold.training.devices import on_accelerator
 from jaxunfold.training.progress import progress_bar
 from jaxunfold.training.steps import Params
@@ -45,45 +47,60 @@ class Start(NamedTuple):
     inputs: Inputs
     networks: list[Params]
     keys: UInt32[np.ndarray, "iterations steps 2"]
+    total: Float[np.ndarray, ""]  # Turns shares into absolute weights.
 
 
-class Outcome(NamedTuple):
-    """What one member found. Only seeds keep more than the last iteration's ratios."""
+class State(NamedTuple):
+    """A chunk after an iteration."""
 
-    ratios: Float[np.ndarray, "iterations events"]
-    losses: Float[np.ndarray, "iterations 2"]
-    network: Params
-    norm: Float[np.ndarray, ""]
-    unsupported: Bool[np.ndarray, " measured"]  # As the first iteration saw them.
+    ratios: Float[np.ndarray, "members events"]
+    histograms: Float[np.ndarray, "members bins"]
+    details: dict[str, Any]
 
 
 class Campaign:
+    """`members` are all that will run, which fixes the size of a chunk."""
+
     def __init__(
-        self, config: ReweightingConfig, samples: Samples, angles: Mapping[str, float]
+        self,
+        config: ReweightingConfig,
+        samples: Samples,
+        angles: Mapping[str, float],
+        members: Sequence[Member],
     ) -> None:
         self.config, self.samples = config, samples
         self._scalers = [
             Scaler.fit(columns, angles, config.network.decorrelate)
             for columns in (samples.reco, samples.part)
         ]
-        simulation, measured = samples.weights
+        simulation, measured, _ = samples.weights
         simulated, matched = simulation[samples.has_reco], simulation[samples.matched]
         scarcer = min(effective_size(measured), effective_size(simulated)), effective_size(matched)
         rows = len(simulated) + len(measured), int(samples.has_part.sum())
         self._measured_rows = slice(len(simulated), rows[0])
+        # In the closure test the simulation stands in for the data, with its signs.
+        signs = (
+            signed_classes(np.append(measured, simulated), simulated),
+            signed_classes(*[matched] * 2),
+        )
         self._recipe = Recipe(
-            Classifier(config.network, signed=bool((simulation < 0).any())),
+            (Classifier(config.network, signs[0]), Classifier(config.network, signs[1])),
             (config.step1, config.step2),
             (
                 schedule(config.step1, rows[0], scarcer[0]),
                 schedule(config.step2, 2 * len(matched), scarcer[1]),
             ),
         )
-        shapes = [(size, scaler.width) for size, scaler in zip(rows, self._scalers, strict=True)]
+        strata = sorted({0, len(simulated), len(simulated) + samples.data_size, rows[0]})
+        widths = [scaler.width for scaler in self._scalers]
         self._levels = (
-            _level(shapes[0], len(simulated), samples.has_reco, config.step1, scarcer[0]),
-            _level(shapes[1], rows[1] // 2, samples.has_part, config.step2, scarcer[1]),
+            _level(strata, widths[0], samples.has_reco, config.step1, scarcer[0]),
+            _level(
+                [0, rows[1] // 2, rows[1]], widths[1], samples.has_part, config.step2, scarcer[1]
+            ),
         )
+        self._has_bootstraps = any(member.family in BOOTSTRAPS for member in members)
+        self.chunk_size, self._threads = self._layout(members)
 
     @property
     def part_scaler(self) -> Scaler:
@@ -94,40 +111,68 @@ class Campaign:
         """The optimizer steps of steps I and II in one iteration."""
         return [plan.steps for plan in self._recipe.schedules]
 
-    def run(self, members: Sequence[Member], directory: Path | None) -> list[Outcome]:
-        """Each member's outcome, in order. Chunks that `directory` holds are not trained again."""
-        size, threads = self._layout(len(members))
-        starts = range(0, len(members), size)
-        # Filling the last chunk up is quicker than compiling for another size.
-        filled = [*members, *[members[-1]] * (-len(members) % size)]
-        chunks = {start: filled[start : start + size] for start in starts}
-        places = {s: directory / f"members-{s}-to-{s + size - 1}" for s in starts if directory}
-        found = {
-            start: jax.device_get(checkpoints.restore(place, self._blank(chunks[start])))
-            for start, place in places.items()
-        }
-        lacking = [start for start in starts if found.get(start) is None]
-        stop, rounds = threading.Event(), self.config.iterations
-        total, done = rounds * len(starts), rounds * (len(starts) - len(lacking))
-        if lacking:
-            pool = ThreadPoolExecutor(threads)
-            with progress_bar("OmniFold-HI", "iteration", total, done) as bar:
-                try:
-                    train = partial(self._train, self._prepare(chunks[0], pool), bar, stop)
-                    outcomes = pool.map(train, [chunks[start] for start in lacking])
-                    for start, outcome in zip(lacking, outcomes, strict=True):
-                        found[start] = outcome
-                        if directory:
-                            checkpoints.save(places[start], rounds, outcome)
-                finally:
-                    stop.set()
-                    pool.shutdown(cancel_futures=True)
-        return [
-            jax.tree.map(itemgetter(index % size), found[index - index % size])
-            for index in range(len(members))
-        ]
+    @cached_property
+    def _selected(self) -> np.ndarray:
+        """The events that are reported."""
+        rows = outputs.selected(self.config, self.samples.simulation)
+        return np.flatnonzero(rows[self.samples.kept])
 
-    def _layout(self, members: int) -> tuple[int, int]:
+    @cached_property
+    def spectra(self) -> Spectra:
+        rows = (np.cumsum(self.samples.has_part) - 1)[self._selected]
+        columns = {name: values[rows] for name, values in self.samples.part.items()}
+        return Spectra(columns, {name: even_edges(values) for name, values in columns.items()})
+
+    def run(
+        self, members: Sequence[Member], iterations: int, directory: Path | None
+    ) -> Iterator[Outcome]:
+        """Each member's outcome, in order. Those that `directory` holds are not trained again."""
+
+        def place(member: Member) -> Path | None:
+            return directory and directory / f"{member.family}-{member.number}.npz"
+
+        def is_stored(chunk: Sequence[Member]) -> bool:
+            return all(path and path.exists() for path in map(place, chunk))
+
+        chunks = self._chunks(members)
+        stored = [is_stored(chunk) for chunk in chunks]
+        lacking = [chunk for chunk, done in zip(chunks, stored, strict=True) if not done]
+        stop, pool = threading.Event(), ThreadPoolExecutor(self._threads)
+        counts = iterations * len(chunks), iterations * sum(stored)
+        with progress_bar("OmniFold-HI", "iteration", *counts) as bar:
+            try:
+                if lacking:
+                    train = partial(self._train, self._run_step, iterations, bar, stop)
+                    trained = pool.map(train, lacking)
+                for chunk, done in zip(chunks, stored, strict=True):
+                    paths = [path for path in map(place, chunk) if path]
+                    outcomes = list(map(Outcome.load, paths)) if done else next(trained)
+                    for outcome, path in zip(outcomes, [] if done else paths, strict=False):
+                        outcome.save(path)
+                    yield from outcomes
+            finally:
+                stop.set()
+                pool.shutdown(cancel_futures=True)
+
+    def histograms(
+        self, members: Sequence[Member], most: int
+    ) -> Iterator[Float[np.ndarray, "members bins"]]:
+        """The members' `spectra`, iteration by iteration for as long as they are asked for."""
+        runs = [self._iterate(self._run_step, c, most, True) for c in self._chunks(members)]
+        with (
+            ThreadPoolExecutor(self._threads) as pool,
+            progress_bar("Choosing the iterations", "iteration", None) as bar,
+        ):
+            for _ in range(most):
+                found = np.concatenate([state.histograms for state in pool.map(next, runs)])
+                bar.update()
+                yield found
+
+    def _chunks(self, members: Sequence[Member]) -> list[Sequence[Member]]:
+        size = self.chunk_size
+        return [members[start : start + size] for start in range(0, len(members), size)]
+
+    def _layout(self, members: Sequence[Member]) -> tuple[int, int]:
         """Members to a chunk, and chunks at a time, within `memory_gb`.
 
         The chunks do not depend on the free memory or the number of cores, so a resume is exact.
@@ -135,100 +180,130 @@ class Campaign:
         config = self.config
         rows = sum(len(level.event_of_row) for level in self._levels)
         batch = max(config.step1.batch_size, config.step2.batch_size, BLOCK)
-        numbers = (16 + config.iterations) * rows + 6 * batch * sum(config.network.hidden)
+        history = (config.iterations or config.max_iterations) * len(self.samples.has_reco)
+        numbers = 16 * rows + history + 6 * batch * sum(config.network.hidden)
         room = max(1, int(config.memory_gb * 1e9 / (4 * numbers)))
-        chunks = -(-members // (room if on_accelerator() else min(room, _CPU_CHUNK)))
-        size = -(-members // chunks)
+        chunks = -(-len(members) // (room if on_accelerator() else min(room, _CPU_CHUNK)))
+        # The closure test waits for other members, so it cannot share the only chunk with them.
+        size = -(-len(members) // max(chunks, 1 + (members[-1].family == CLOSURE)))
         affinity = getattr(os, "sched_getaffinity", None)
         cores = len(affinity(0)) if affinity else os.cpu_count() or 1
         return size, 1 if on_accelerator() else min(cores, room // size)
 
-    def _prepare(self, chunk: Sequence[Member], pool: ThreadPoolExecutor) -> RunStep:
+    @cached_property
+    def _run_step(self) -> RunStep:
         """Compile, and meanwhile fill the tables with network inputs."""
         samples, (reco, part) = self.samples, self._levels
-        filling = [
-            pool.submit(_filled, reco, self._scalers[0], samples.reco, samples.measured),
-            pool.submit(_filled, part, self._scalers[1], samples.part),
-        ]
-        inputs, networks, keys = self._start(chunk)
-        steps = [
-            compile_step(
-                step,
-                self._recipe,
-                reco,
-                part,
-                inputs,
-                Step(params, inputs.simulation),
-                keys[:, 0, 0],
-            )
-            for step, params in zip((step_one, step_two), networks, strict=True)
-        ]
+        with ThreadPoolExecutor(2) as pool:
+            filling = [
+                pool.submit(_filled, reco, self._scalers[0], samples.reco, samples.measured),
+                pool.submit(_filled, part, self._scalers[1], samples.part),
+            ]
+            inputs, networks, keys, _ = self._start([Member(SEED, 0)], 1)
+            steps = [
+                compile_step(
+                    step,
+                    self._recipe,
+                    reco,
+                    part,
+                    inputs,
+                    Step(params, inputs.simulation),
+                    keys[:, 0, 0],
+                )
+                for step, params in zip((step_one, step_two), networks, strict=True)
+            ]
         levels = [future.result() for future in filling]
         return lambda step, *arguments: steps[step].result()(*levels, *arguments)
 
-    def _start(self, chunk: Sequence[Member]) -> Start:
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *map(self._start_of, chunk))
+    def _start(self, chunk: Sequence[Member], iterations: int) -> Start:
+        starts = [self._start_of(member, iterations) for member in chunk]
+        # Filling a chunk up is quicker than compiling for another size.
+        starts += starts[-1:] * (self.chunk_size - len(chunk))
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *starts)
 
-    def _start_of(self, member: Member) -> Start:
-        config = self.config
-        simulation, measured = member.weights(self.samples, config.seed)
-        shares: Any = padded((simulation / simulation[self.samples.has_reco].sum()).astype("f4"))
+    def _start_of(self, member: Member, iterations: int) -> Start:
+        config, samples = self.config, self.samples
+        weights = member.weights(samples, config.seed)
+        total: Any = np.float64(samples.total(weights))
+        shares: Any = padded((weights.simulation * (samples.scale(weights) / total)).astype("f4"))
         data: Any = np.zeros(len(self._levels[0].event_of_row), np.float32)
-        data[self._measured_rows] = measured / measured.sum()
+        if weights.pseudo_data is None:
+            data[self._measured_rows] = weights.measured / total
+        else:
+            data[: self._measured_rows.start] = weights.pseudo_data[samples.has_reco] / total
         shared: Any = np.bool_((config.fakes == "shared") != (member.family == OTHER_RULE))
         rng = member.training_stream(config.seed)
-        networks = [self._recipe.classifier.initial(scaler.width, rng) for scaler in self._scalers]
-        keys = rng.integers(2**32, size=(config.iterations, 2, 2), dtype=np.uint32)
-        return Start(Inputs(shares, data, shared), networks, keys)
+        networks = [
+            classifier.initial(scaler.width, rng)
+            for classifier, scaler in zip(self._recipe.classifiers, self._scalers, strict=True)
+        ]
+        keys = rng.integers(2**32, size=(iterations, 2, 2), dtype=np.uint32)
+        return Start(Inputs(shares, data, shared), networks, keys, total)
 
-    def _blank(self, chunk: Sequence[Member]) -> Outcome:
-        size, iterations = len(chunk), self.config.iterations
-        kept = iterations if chunk[0].family == SEED else 1
-        network = self._recipe.classifier.initial(self.part_scaler.width, np.random.default_rng(0))
-        return Outcome(
-            np.zeros((size, kept, len(self.samples.has_reco)), np.float32),
-            np.zeros((size, iterations, 2), np.float32),
-            jax.tree.map(lambda leaf: np.zeros((size, *leaf.shape), leaf.dtype), network),
-            np.zeros(size, np.float32),
-            np.zeros((size, len(self.samples.weights.measured)), bool),
-        )
-
-    def _train(
-        self, run_step: RunStep, bar: Any, stop: threading.Event, chunk: Sequence[Member]
-    ) -> Outcome:
-        (inputs, (reco, part), keys), outcome = self._start(chunk), self._blank(chunk)
+    def _iterate(
+        self, run_step: RunStep, chunk: Sequence[Member], iterations: int, histogram: bool
+    ) -> Iterator[State]:
+        inputs, (reco, part), keys, totals = self._start(chunk, iterations)
+        rows = self._selected if histogram else np.empty(0, int)
+        prior = inputs.simulation[: len(chunk), rows] * totals[: len(chunk), None]
         inputs, nu = jax.device_put((inputs, np.ones_like(inputs.simulation)))
-        for number in range(self.config.iterations):
-            if stop.is_set():
-                raise CancelledError
+        for number in range(iterations):
             (reco, pulled), first, sparse = run_step(0, inputs, Step(reco, nu), keys[:, number, 0])
             (part, nu), second, norm = run_step(1, inputs, Step(part, pulled), keys[:, number, 1])
-            ratios = np.asarray(nu)[:, : outcome.ratios.shape[-1]]
+            ratios = np.asarray(nu)[: len(chunk), : len(self.samples.has_reco)]
             if not (np.isfinite(ratios).all() and (np.asarray(norm) > 0).all()):
                 raise DivergenceError(
                     f"OmniFold-HI diverged in iteration {number + 1}. Check for a few events with "
                     "extreme or cancelling weights, or lower iterations or the learning rates."
                 )
-            outcome.ratios[:, min(number, outcome.ratios.shape[1] - 1)] = ratios
-            outcome.losses[:, number] = np.stack([first, second], axis=1)
+            histograms = [self.spectra(w) if histogram else w for w in prior * ratios[:, rows]]
+            details = {"losses": (first, second), "network": part, "norm": norm, "sparse": sparse}
+            yield State(ratios, np.stack(histograms), details)
+
+    def _train(
+        self,
+        run_step: RunStep,
+        iterations: int,
+        bar: Any,
+        stop: threading.Event,
+        chunk: Sequence[Member],
+    ) -> list[Outcome]:
+        events = len(self.samples.has_reco)
+        kept = [np.empty((iterations if m.family == SEED else 1, events), "f4") for m in chunk]
+        histograms, losses = [], []
+        states = self._iterate(run_step, chunk, iterations, self._has_bootstraps)
+        for number, state in enumerate(states):
+            if stop.is_set():
+                raise CancelledError
+            for history, ratios in zip(kept, state.ratios, strict=True):
+                history[min(number, len(history) - 1)] = ratios
+            histograms.append(state.histograms)
+            losses.append(np.stack(state.details["losses"], axis=1))
             if number == 0:
-                outcome.unsupported[:] = np.asarray(sparse)[:, self._measured_rows]
+                unsupported = np.asarray(state.details["sparse"])[:, self._measured_rows]
             bar.update()
-        return outcome._replace(network=jax.device_get(part), norm=np.asarray(norm))
+        details = {key: jax.device_get(state.details[key]) for key in ("network", "norm")}
+        details |= {"losses": np.stack(losses, 1), "unsupported": unsupported}
+        return [
+            Outcome(
+                history, np.stack(histograms)[:, index], jax.tree.map(itemgetter(index), details)
+            )
+            for index, history in enumerate(kept)
+        ]
 
 
 def _level(
-    shape: tuple[int, int], split: int, passed: np.ndarray, training: Training, scarcer: float
+    bounds: list[int], width: int, passed: np.ndarray, training: Training, scarcer: float
 ) -> Level:
     """With the shape of its inputs alone. The first rows are the simulated events that passed."""
-    (size, width), passed = shape, padded(passed)
+    size, passed = bounds[-1], padded(passed)
     event_of_row = padded(np.full(size, len(passed), np.int32), len(passed))
     event_of_row[: passed.sum()] = np.flatnonzero(passed)
     row_of_event = np.where(passed, np.cumsum(passed) - 1, len(event_of_row)).astype(np.int32)
     # A prior of fixed strength counts for less, the more events there are.
     ridge = np.float32((training.ridge or 0) / scarcer)
     inputs = jax.ShapeDtypeStruct((len(event_of_row), width), np.float32)
-    table: Any = (inputs, np.int32(split), np.int32(size), ridge)
+    table: Any = (inputs, np.array(bounds, np.int32), ridge)
     links: Any = (event_of_row, row_of_event)
     return Level(Table(*table), *links)
 

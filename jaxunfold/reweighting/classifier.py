@@ -24,7 +24,8 @@ from jaxunfold.training.steps import Params, advance, initial_state
 
 BLOCK = 2048  # Rows evaluated at once, few enough to stay in a CPU's cache.
 LOGIT_LIMIT = 10.0
-_RATIO, _SIGN = 0, 1  # The outputs.
+NUMERATOR, DENOMINATOR = 0, 1
+_RATIO = 0  # The first output.
 _SIGNED_NEWTON_STEPS = 4
 _FEWEST_STEPS = 32
 _TRUSTED_SHARE = 0.25  # Net over absolute weight, locally against the whole sample.
@@ -38,6 +39,10 @@ class Fit(NamedTuple):
     logits: Rows
     trust: Rows | float  # Below 1 where the logit was held towards 0.
     loss: Float[Array, ""]
+
+
+def signed_classes(numerator: np.ndarray, denominator: np.ndarray) -> tuple[int, ...]:
+    return tuple(side for side, each in enumerate((numerator, denominator)) if (each < 0).any())
 
 
 def padded(values: np.ndarray, fill: float = 0) -> np.ndarray:
@@ -69,11 +74,12 @@ def schedule(training: Training, examples: int, scarcer: float) -> Schedule:
 class Classifier:
     """A body of hidden layers and a linear output.
 
-    With `signed`, the denominator has negative weights, and a second output learns where they are.
+    `signed` names the classes with negative weights. For each, one more output learns the local
+    odds of positive to negative weight.
     """
 
     network: Network
-    signed: bool = False
+    signed: tuple[int, ...] = ()
 
     def initial(self, inputs: int, rng: np.random.Generator) -> Params:
         """Drawn by NumPy, since compiling Flax's initialisers takes longer than an iteration."""
@@ -85,7 +91,8 @@ class Classifier:
             }
             for layer, shape in enumerate(pairwise(sizes))
         }
-        return {"body": body, "output": np.zeros((1 + self.signed, sizes[-1] + 1), np.float32)}
+        output = np.zeros((1 + len(self.signed), sizes[-1] + 1), np.float32)
+        return {"body": body, "output": output}
 
     def _hidden(self, params: Params, inputs: Array) -> Float[Array, "rows width"]:
         *widths, last = self.network.hidden
@@ -97,28 +104,42 @@ class Classifier:
         return [hidden @ row[:-1] + row[-1] for row in params["output"]]
 
     def evaluate(self, params: Params, inputs: Float[Array, "rows inputs"]) -> list[Rows]:
-        """The log ratio of each row and, if `signed`, the second output."""
+        """The log ratio of each row and the outputs for the signs."""
         found = jax.lax.map(
             lambda x: self._outputs(params, self._hidden(params, x)), _blocks(inputs)
         )
         return [jnp.clip(values.reshape(-1), -LOGIT_LIMIT, LOGIT_LIMIT) for values in found]
 
-    def _trust(self, outputs: list[Rows], net_share: Array) -> Rows | float:
-        """1 where the denominator's net weight is clearly positive, and 0 where it is not."""
-        if not self.signed:
-            return 1.0
-        local_share = jax.lax.stop_gradient(jnp.tanh(outputs[_SIGN] / 2))
-        return jnp.clip(local_share / (_TRUSTED_SHARE * net_share), 0, 1)
+    def _net_share(self, side: int, outputs: list[Rows]) -> Rows:
+        """A class's net weight over its absolute weight, near each row."""
+        return jax.lax.stop_gradient(jnp.tanh(outputs[1 + self.signed.index(side)] / 2))
 
-    def _classes(self, output: int, outputs: list[Rows], weights: Array, net_share: Array) -> Array:
+    def _trust(self, outputs: list[Rows], overall: Array) -> Rows | float:
+        """1 where the denominator's net weight is clearly positive, and 0 where it is not."""
+        if DENOMINATOR not in self.signed:
+            return 1.0
+        return jnp.clip(self._net_share(DENOMINATOR, outputs) / (_TRUSTED_SHARE * overall), 0, 1)
+
+    def _positive(self, outputs: list[Rows], weights: Array) -> Array:
+        """The same densities without signs: a loss with negative weights has no lower bound."""
+        for side in self.signed:
+            share = nn.relu(self._net_share(side, outputs))
+            weights = weights.at[side].set(jnp.abs(weights[side]) * share)
+        return weights
+
+    def _classes(
+        self, output: int, outputs: list[Rows], weights: Array, overall: Array, positive: bool
+    ) -> Array:
         """The weights of the two classes that an output separates."""
-        if not self.signed:
-            return weights
-        if output == _SIGN:
-            return nn.relu(jnp.stack([weights[1], -weights[1]]))
+        if output != _RATIO:
+            signed = weights[self.signed[output - 1]]
+            return nn.relu(jnp.stack([signed, -signed]))
+        classes = self._positive(outputs, weights) if positive else weights
+        if DENOMINATOR not in self.signed:
+            return classes
         # Where the denominator cancels or is negative the loss has no minimum. Aim at 1 there.
-        trust = self._trust(outputs, net_share)
-        return trust * weights + (1 - trust) * jnp.abs(weights[1])
+        trust = self._trust(outputs, overall)
+        return trust * classes + (1 - trust) * jnp.abs(weights[DENOMINATOR])
 
     def fit(
         self,
@@ -130,43 +151,58 @@ class Classifier:
         key: PRNGKeyArray,
     ) -> Fit:
         """Train on from `params`. `weights` are the numerator's and the denominator's."""
-        net_share = weights[1].sum() / jnp.abs(weights[1]).sum()
+        shares = weights.sum(1) / jnp.abs(weights).sum(1)
+        overall = shares[DENOMINATOR]
 
         def loss(flat: Array, table: Table, key: PRNGKeyArray) -> Any:
             params = unflatten(flat)
             rows, share = draw(table, plan.batch_size, key)
             outputs = self._outputs(params, self._hidden(params, table.inputs[rows]))
             batch = weights[:, rows] * share
-            return sum(
-                _cross_entropy(logits, *self._classes(output, outputs, batch, net_share))
+            ratio, *signs = (
+                _cross_entropy(
+                    logits, *self._classes(output, outputs, batch, overall, positive=True)
+                )
                 for output, logits in enumerate(outputs)
             )
+            # The signs are learned too, but the loss that is logged stays the ratio's.
+            return ratio + sum(each - jax.lax.stop_gradient(each) for each in signs)
 
+        layer = params["output"]
         if training.reset_output:
-            params = {**params, "output": params["output"].at[_RATIO].set(0)}
+            layer = layer.at[_RATIO].set(0)
+        for output, side in enumerate(self.signed, 1):
+            # An untrained sign starts from the odds of the whole class.
+            odds = jnp.minimum(2 * jnp.arctanh(jnp.minimum(shares[side], 1)), LOGIT_LIMIT)
+            layer = layer.at[output, -1].add(jnp.where(layer[output].any(), 0, odds))
         # As one vector the optimizer's update is one kernel, to compile and to launch.
-        flat, unflatten = ravel_pytree(params)
+        flat, unflatten = ravel_pytree({**params, "output": layer})
         state, value = advance(loss, plan, initial_state(flat, plan), table, key, plan.steps)
         params = unflatten(state.params)
-        newton = partial(self._newton_step, table, weights, net_share)
-        if self.signed:
-            # The sign must be right before the ratio is, and cancelling weights shorten each step.
-            for output in (_SIGN,) if training.ridge is None else (_SIGN, _RATIO):
-                params = jax.lax.fori_loop(0, _SIGNED_NEWTON_STEPS, partial(newton, output), params)
-        elif training.ridge is not None:
-            params = newton(_RATIO, 0, params)
+
+        # The sign must be right before the ratio is, and cancelling weights shorten each step.
+        corrected = [len(self.signed)] * (DENOMINATOR in self.signed)
+        for output in corrected + [_RATIO] * (training.ridge is not None):
+            newton = partial(self._newton_step, table, weights, overall, output)
+            if self.signed:
+                params = jax.lax.fori_loop(0, _SIGNED_NEWTON_STEPS, newton, params)
+            else:
+                params = newton(0, params)
         outputs = self.evaluate(params, table.inputs)
-        return Fit(params, outputs[_RATIO], self._trust(outputs, net_share), value)
+        return Fit(params, outputs[_RATIO], self._trust(outputs, overall), value)
 
     def _newton_step(
-        self, table: Table, weights: Array, net_share: Array, output: int, _: int, params: Params
+        self, table: Table, weights: Array, overall: Array, output: int, _: int, params: Params
     ) -> Params:
-        """Correct an output's layer on all rows at once, which removes the noise of the batches."""
+        """Correct an output's layer on all rows at once, which removes the noise of the batches.
+
+        It takes the weights with their signs, so an error of the learned ones is corrected too.
+        """
 
         def add(sums: tuple[Array, Array], block: tuple[Array, Array]) -> tuple[tuple, None]:
             hidden = self._hidden(params, block[0])
             outputs = self._outputs(params, hidden)
-            above, below = self._classes(output, outputs, block[1].T, net_share)
+            above, below = self._classes(output, outputs, block[1].T, overall, positive=False)
             score = nn.sigmoid(outputs[output])
             up, down = above * (1 - score), below * score
             # This equals the curvature at the optimum; away from it, it keeps the step below 2.

@@ -9,6 +9,7 @@ from jaxunfold.analysis import closure
 from jaxunfold.analysis.binning import table_edges
 from jaxunfold.analysis.result import Result
 from jaxunfold.reweighting.outputs import with_weights
+from jaxunfold.reweighting.replicas import CLOSURE
 
 WEIGHTS = "other_fake_rule_weights"
 LABELS = {"individual": "A weight for each fake", "shared": "One weight for all fakes"}
@@ -29,7 +30,11 @@ def attach(result: Result, rule: str, weights: Float[np.ndarray, " rows"]) -> Re
         widest = max(deltas, key=deltas.__getitem__)
         note += f" and the shapes by up to Δ = {deltas[widest]:.2f} ({widest})"
     about = {"rule": rule, "other_rule": other_rule, "yield_ratio": ratio, "deltas": deltas}
-    notes = [*result.metadata["notes"], f"{note}. The uncertainty does not include this."]
+    if rule == "individual" and CLOSURE in result.replicas:
+        covered = "The closure uncertainty covers what the fakes may absorb."
+    else:
+        covered = "The uncertainty does not include this."
+    notes = [*result.metadata["notes"], f"{note}. {covered}"]
     return replace(
         result,
         extras={**result.extras, WEIGHTS: weights},

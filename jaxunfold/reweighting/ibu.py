@@ -3,10 +3,12 @@
 Only filled bins and filled entries of the response exist, so memory follows the number of events.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -17,15 +19,21 @@ from jaxunfold.analysis.histograms import checked_edges, find_cells
 from jaxunfold.analysis.result import Result
 from jaxunfold.config.loading import ConfigLike
 from jaxunfold.config.reweighting import ReweightingConfig
-from jaxunfold.data.events import Events
+from jaxunfold.data.events import LEVELS, Events
 from jaxunfold.errors import InputError, located
-from jaxunfold.reweighting import arguments, outputs, regions, replicas
+from jaxunfold.reweighting import arguments, outputs, regions
+from jaxunfold.reweighting.arguments import Inputs
+from jaxunfold.reweighting.convergence import Spectra
+from jaxunfold.reweighting.outcomes import Outcome
 from jaxunfold.reweighting.regions import UNSUPPORTED, Region
+from jaxunfold.reweighting.replicas import SEED, Member
 from jaxunfold.reweighting.samples import Columns, Samples, Weights
+from jaxunfold.reweighting.unfolding import Unfolding
 from jaxunfold.training.workdir import provenance
 
 Bins = Mapping[str, Any]
-_DEFAULTS = {"iterations": 4, "replicas": {"data_bootstraps": 50, "simulation_bootstraps": 50}}
+_DEFAULTS = {"replicas": {"data_bootstraps": 50, "simulation_bootstraps": 50}}
+_NO_NETWORKS = {"seeds": 1, "other_fake_rule": False, "squared_weights": False}
 _NONE = -1
 _CANCELLED = 1e-12  # A sum of signed weights this far below their size is zero.
 
@@ -37,28 +45,30 @@ def ibu(
     *,
     bins: Bins | None = None,
     reco_bins: Bins | None = None,
+    background: Events | None = None,
+    variations: Mapping[str, Any] | None = None,
     **changes: Any,
 ) -> Result:
     """Unfold the observables in `bins`, which gives each name its edges or a number of bins.
 
     `reco_bins` does so for the detector level, if it differs. Events outside them count as misses,
-    and events outside `bins` as fakes. Without a `config`: 4 iterations and 50 + 50 bootstraps.
+    and events outside `bins` as fakes. `background` and `variations` are as for `omnifold`.
+    Without a `config` there are 50 bootstraps of each sample.
     """
-    config, simulation, measured = arguments.ordered(config, simulation, measured)
+    config, *samples = arguments.ordered(config, simulation, measured)
     base = arguments.settings(**_DEFAULTS) if config is None else config  # type: ignore[arg-type]
-    config = arguments.for_call(base, "ibu", changes)
-    result = IBU(config, simulation, measured, bins, reco_bins).run()
-    return replace(result, metadata={**result.metadata, **provenance(config, {})})
+    config, inputs = arguments.for_call(base, "ibu", changes, *samples, background, variations)
+    result = IBU(config, inputs, bins, reco_bins).run()
+    return replace(result, metadata={**result.metadata, **provenance(config, inputs.checksums())})
 
 
-class IBU:
-    """Building one checks the inputs and bins them; `run` unfolds."""
+class IBU(Unfolding):
+    """It takes seconds, so it keeps no members in a workdir."""
 
     def __init__(
         self,
         config: ReweightingConfig,
-        simulation: Events,
-        measured: Events,
+        inputs: Inputs,
         bins: Bins | None = None,
         reco_bins: Bins | None = None,
     ) -> None:
@@ -67,9 +77,8 @@ class IBU:
                 raise InputError("give the bins by name, such as bins={'pt': [250, 300, 500]}.")
         reco_bins = reco_bins or bins
         names = [*(bins or config.features), *(reco_bins or ())]
-        self.config, self._samples = config, Samples.of(simulation, measured, names)
-        samples = self._samples
-        outputs.check_cuts(config, simulation)
+        self._inputs = inputs
+        self.samples = samples = Samples.of(*inputs[:3], names)
         with located("bins"):
             part_edges = _edges(samples.part, bins or dict.fromkeys(samples.part, config.bins))
         with located("reco_bins"):
@@ -84,12 +93,27 @@ class IBU:
         effect[samples.has_reco], self._observed = np.split(effects, [samples.has_reco.sum()])
         self._seen = effect != _NONE
         self._shape = (effects.max() + 1, self._cause.max() + 1)
-        self._regions = self._check(effect, reco_edges) + regions.negative(samples)
+        self._effect, self._edges = effect[self._seen], (part_edges, reco_edges)
+        found = self._check(effect, reco_edges) + regions.negative(samples)
         entries, self._entry = np.unique(
             effect[self._seen] * self._shape[1] + self._cause[self._seen], return_inverse=True
         )
         self._places = np.divmod(entries, self._shape[1])
-        self._bins = {"part": _listed(part_edges), "reco": _listed(reco_edges)}
+        self._selected = outputs.selected(config, samples.simulation)[samples.kept]
+        replicas = config.replicas.model_copy(update=_NO_NETWORKS)
+        config = config.model_copy(update={"replicas": replicas, "fakes": "shared"})
+        super().__init__(config, samples, found, inputs.variations)
+
+    def _of(self, config: ReweightingConfig, simulation: Events, background: Events | None) -> Self:
+        return type(self)(config, self._inputs.varied(simulation, background), *self._edges)
+
+    @cached_property
+    def spectra(self) -> Spectra:
+        """Over the causes, each of which is represented by one of its events."""
+        row = np.zeros(self._shape[1], np.intp)
+        row[self._cause[self.samples.has_part]] = np.arange(self.samples.has_part.sum())
+        edges = self._edges[0]
+        return Spectra({name: self.samples.part[name][row[1:]] for name in edges}, edges)
 
     def _check(self, effect: np.ndarray, edges: Mapping[str, np.ndarray]) -> list[Region]:
         inside = self._observed != _NONE
@@ -101,60 +125,71 @@ class IBU:
             )
         if not (self._seen & (self._cause > 0)).any():
             raise InputError("no simulated event is inside the bins at both levels. Widen them.")
-        simulation, measured = self._samples.weights
+        simulation, measured, _ = self.samples.weights
         lacking = inside & ~np.isin(self._observed, effect[simulation != 0])
-        if not lacking.any():
+        if not regions.is_unexplained(self.samples, lacking):
             return []
-        if lacking.sum() > inside.sum() / 2:
+        share = measured[lacking].sum() / measured[inside].sum()
+        if share > 0.5:
             raise InputError(
-                f"{lacking.sum() / inside.sum():.0%} of the measured events lie in bins without "
+                f"{share:.0%} of the measured events lie in bins without "
                 "a simulated event. Use fewer bins or observables (config.features), and check "
                 "the units."
             )
-        columns = {name: self._samples.measured[name] for name in edges}
+        columns = {name: self.samples.measured[name] for name in edges}
         return [Region.around(UNSUPPORTED, "data", columns, measured, lacking)]
 
     def _iterations(self, weights: Weights) -> Iterator[Float[np.ndarray, " causes"]]:
         """The factor on each cause bin's simulated weight, iteration by iteration."""
         entries = np.bincount(self._entry, weights.simulation[self._seen])
         response = sparse.coo_array((entries, self._places), self._shape)
-        data = np.bincount(self._observed + 1, weights.measured, self._shape[0] + 1)[1:]
+        if weights.pseudo_data is None:
+            data = np.bincount(self._observed + 1, weights.measured, self._shape[0] + 1)[1:]
+        else:
+            data = np.bincount(self._effect, weights.pseudo_data[self._seen], self._shape[0])
         seen, sizes = response.sum(0), abs(response)
         # A cause that the detector never sees keeps its prior.
         usable = np.abs(seen) > _CANCELLED * sizes.sum(0)
-        factors = np.full(self._shape[1], self._samples.scale(weights))
-        for _ in range(self.config.iterations):
+        factors = np.full(self._shape[1], self.samples.scale(weights))
+        while True:
             folded = response @ factors
             cancels = np.abs(folded) <= _CANCELLED * (sizes @ np.abs(factors))
             omega = np.divide(data, folded, out=np.zeros(len(data)), where=~cancels)
             factors = factors * np.divide(omega @ response, seen, np.ones(len(seen)), where=usable)
             yield factors
 
-    def _weights(self, weights: Weights, factors: np.ndarray) -> Float[np.ndarray, " events"]:
-        # An event outside the bins at both levels takes no part, and keeps its prior.
-        taking_part = self._seen | (self._cause > 0)
-        prior = self._samples.scale(weights)
-        return weights.simulation * np.where(taking_part, factors[self._cause], prior)
+    def _unfolded(self, weights: Weights) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each iteration's factors and histograms."""
+        prior = np.bincount(self._cause, weights.simulation * self._selected)
+        return ((each, self.spectra((prior * each)[1:])) for each in self._iterations(weights))
 
-    def run(self, workdir: Path | None = None) -> Result:
-        """IBU takes seconds, so it keeps nothing in `workdir`."""
-        config, samples = self.config, self._samples
-        outputs.warn(self._regions)
-        history = [self._weights(samples.weights, f) for f in self._iterations(samples.weights)]
-        members = replicas.bootstraps(config.replicas)
-        families = {}
-        for family in dict.fromkeys(member.family for member in members):
-            chosen = [member for member in members if member.family == family]
-            families[family] = np.empty((len(chosen), len(self._cause)), np.float32)
-            for member in chosen:
-                drawn = member.weights(samples, config.seed)
-                *_, factors = self._iterations(drawn)
-                families[family][member.number] = self._weights(drawn, factors)
-        notes = [f"IBU unfolded {', '.join(self._bins['part'])}; all fakes share one bin."]
-        metadata = {"method": "ibu", "bins": self._bins, "notes": notes}
-        return outputs.assemble(
-            config, samples, np.array(history), families, self._regions, metadata
+    def _histograms(self, members: Sequence[Member]) -> Iterator[np.ndarray]:
+        runs = [self._unfolded(m.weights(self.samples, self.config.seed)) for m in members]
+        return (
+            np.stack([histograms for _, histograms in step]) for step in zip(*runs, strict=True)
         )
+
+    def _outcomes(
+        self, members: Sequence[Member], iterations: int, directory: Path | None
+    ) -> Iterator[Outcome]:
+        # An event outside the bins at both levels takes no part, and keeps its prior.
+        idle = ~self._seen & (self._cause == 0)
+        for member in members:
+            weights = member.weights(self.samples, self.config.seed)
+            factors, histograms = zip(*islice(self._unfolded(weights), iterations), strict=True)
+            kept = np.stack(factors if member.family == SEED else factors[-1:])
+            ratios = (kept / self.samples.scale(weights))[:, self._cause]
+            ratios[:, idle] = 1
+            yield Outcome(ratios, np.stack(histograms), {})
+
+    def _described(self, result: Result, seeds: Sequence[Outcome]) -> Result:
+        bins = dict(zip(LEVELS, map(_listed, self._edges), strict=True))
+        notes = [
+            *result.metadata["notes"],
+            f"IBU unfolded {', '.join(bins['part'])}; all fakes share one bin.",
+        ]
+        metadata = {**result.metadata, "method": "ibu", "bins": bins, "notes": notes}
+        return replace(result, metadata=metadata)
 
 
 def _edges(columns: Columns, bins: Bins) -> dict[str, np.ndarray]:

@@ -1,6 +1,7 @@
 """The two steps of OmniFold-HI (eq. 22), for many members of a campaign at once.
 
-Weights are shares here: the data's add up to 1, and so do the simulation's at detector level.
+Weights are shares here: the data's, less any background, add up to 1, and so do the simulation's
+at detector level.
 """
 
 import math
@@ -32,13 +33,13 @@ _QUICK_ON_CPU: Any = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimiz
 class Recipe:
     """What the compiled steps depend on, besides shapes. Pairs are for steps I and II."""
 
-    classifier: Classifier
+    classifiers: tuple[Classifier, Classifier]
     trainings: tuple[Training, Training]
     schedules: tuple[Schedule, Schedule]
 
     def fit(self, step: int, params: Params, table: Table, weights: Array, key: Words) -> Fit:
         training, plan = self.trainings[step], self.schedules[step]
-        return self.classifier.fit(training, plan, params, table, weights, cheap_key(key))
+        return self.classifiers[step].fit(training, plan, params, table, weights, cheap_key(key))
 
 
 class Level(NamedTuple):

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from jaxunfold.analysis import closure, cuts
-from jaxunfold.analysis.report import write_report
+from jaxunfold.analysis.measurement import Measurement, Reporter, plain_report
 from jaxunfold.analysis.result import Result
 from jaxunfold.config.reweighting import ReweightingConfig
-from jaxunfold.data import eventfile
+from jaxunfold.data import reading, sources
 from jaxunfold.data.events import Events
 from jaxunfold.data.samples import sample_path
 from jaxunfold.errors import InputError, located
@@ -28,10 +28,11 @@ _MOST_DELTA = 3
 
 def read_inputs(config: ReweightingConfig) -> tuple[Events, Events]:
     """The simulation and the measured file, with the particle level that the latter may hold."""
-    pseudo_data = sample_path("heavy_ion_alt")
-    path = Path(config.data.measured or pseudo_data)
-    simulation, measured = eventfile.read(config.data.simulation), eventfile.read(path)
-    if path == pseudo_data and Path(config.data.simulation) != sample_path("heavy_ion"):
+    source = config.data.measured or sample_path("heavy_ion_alt")
+    simulation, measured = reading.read(config.data.simulation), reading.read(source)
+    if _is_shipped(source, "heavy_ion_alt") and not _is_shipped(
+        config.data.simulation, "heavy_ion"
+    ):
         if not _resembles_shipped(simulation):
             raise InputError(
                 f"{config.data.simulation} does not describe the shipped heavy-ion pseudo-data, "
@@ -39,6 +40,10 @@ def read_inputs(config: ReweightingConfig) -> tuple[Events, Events]:
             )
         log.warning("config.data.measured is not set: unfolding the shipped pseudo-data.")
     return simulation, measured
+
+
+def _is_shipped(source: sources.Names, name: str) -> bool:
+    return sources.label(source) == str(sample_path(name))
 
 
 def _resembles_shipped(simulation: Events) -> bool:
@@ -52,16 +57,17 @@ def _resembles_shipped(simulation: Events) -> bool:
     return bool(excess) and bool(np.mean(excess) < _MOST_DELTA)
 
 
-def run(config: ReweightingConfig, workdir: Path) -> None:
+def run(config: ReweightingConfig, workdir: Path, report: Reporter = plain_report) -> None:
     config = arguments.settings(config)
-    simulation, measured = read_inputs(config)
+    inputs = arguments.Inputs.of(config.data, *read_inputs(config))
+    simulation, measured, background, _ = inputs
     with located(
         f"unfolding {config.data.measured or 'the pseudo-data'} with {config.data.simulation}"
     ):
-        unfolding = (IBU if config.method == "ibu" else OmniFold)(config, simulation, measured)
+        unfolding = (IBU if config.method == "ibu" else OmniFold)(config, inputs)
         # Now, so that a truth that lacks a cut's observable does not fail after the training.
         truth = measured if measured.part is None else cuts.cut(measured, *config.cuts)
-    checksums = {"simulation": simulation.checksum(), "measured": measured.checksum()}
+    checksums = inputs.checksums()
     with claim(workdir, config, checksums) as directory:
         output = directory / "unfolded.h5"
         if output.exists():
@@ -71,4 +77,4 @@ def run(config: ReweightingConfig, workdir: Path) -> None:
             result = replace(result, metadata={**result.metadata, **provenance(config, checksums)})
             result.save(output)
         pages = figures.report_pages(result, Result.from_events(truth))
-        write_report({"Unfolded": result}, truth, directory, pages)
+        report(Measurement(result, simulation, truth, background), directory, pages)

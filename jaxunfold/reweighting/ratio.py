@@ -1,6 +1,6 @@
 """One classifier on a table of features: a density ratio, and weights turned positive."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from jaxunfold.analysis.histograms import effective_size
 from jaxunfold.config.reweighting import Network, Training
 from jaxunfold.errors import InputError
 from jaxunfold.reweighting.batches import Table, cheap_key
-from jaxunfold.reweighting.classifier import Classifier, padded, schedule
+from jaxunfold.reweighting.classifier import Classifier, padded, schedule, signed_classes
 from jaxunfold.reweighting.features import Scaler, periods
 from jaxunfold.reweighting.samples import Columns
 from jaxunfold.training.steps import Params
@@ -59,16 +59,17 @@ class Ratio:
         scaler = Scaler.fit(columns, periods([columns], ()), network.decorrelate)
         scarcer = min(map(effective_size, weights))
         ridge = np.float32((training.ridge or 0) / scarcer)
-        table: Any = (padded(scaler(columns)[order]), np.int32(split), np.int32(len(order)), ridge)
+        bounds = np.array([0, split, len(order)], np.int32)
+        table: Any = (padded(scaler(columns)[order]), bounds, ridge)
         shares = padded((weights.T[order] / totals).astype(np.float32)).T
 
         rng = np.random.default_rng(seed)
-        classifier = Classifier(network, signed=bool((weights[1] < 0).any()))
+        classifier = Classifier(network, signed_classes(*weights))
         plan = schedule(training, int(np.count_nonzero(weights)), scarcer)
         key = cheap_key(jax.numpy.asarray(rng.integers(2**32, size=2, dtype=np.uint32)))
         params = classifier.initial(scaler.width, rng)
         fit = _fit(classifier, training, plan, params, Table(*table), shares, key)
-        found = np.exp(np.asarray(fit.logits, np.float64)) @ shares[1]
+        found = np.sum(np.exp(np.asarray(fit.logits, np.float64)) * shares[1])
         return cls(network, scaler, jax.device_get(fit.params), totals[0] / totals[1] / found)
 
     def __call__(self, columns: Columns) -> Rows:
@@ -90,17 +91,24 @@ class Ratio:
         return cls(network, scaler, arrays["params"], float(arrays["norm"]))
 
 
-def positive_weights(columns: Columns, weights: Rows, seed: int | np.random.Generator = 0) -> Rows:
-    """Weights of 0 or more that give the same distribution of `columns`, and the same total.
+def net_share(
+    columns: Columns, weights: Rows, seed: int | np.random.Generator = 0
+) -> Callable[[Columns], Rows]:
+    """Net over absolute weight as a function of the features; 0 where the net weight is negative.
 
-    Each becomes its size times the local share of net weight, 1 − q over 1 + q, where q is the
-    learned ratio of negative to positive weight. A region of negative net weight gets 0.
+    It is (1 − q) / (1 + q), where q is the learned ratio of negative to positive weight.
     """
-    if not (weights < 0).any():
-        return weights
     if not weights.sum() > 0:
         raise InputError(f"the weights add up to {weights.sum():g}. Give a positive sum.")
-    negative, positive = np.maximum(-weights, 0), np.maximum(weights, 0)
-    odds = Ratio.fit(columns, negative, positive, seed)(columns)
-    resampled = np.abs(weights) * np.maximum((1 - odds) / (1 + odds), 0)
+    if not (weights < 0).any():
+        return lambda others: np.ones(len(next(iter(others.values()))))
+    odds = Ratio.fit(columns, np.maximum(-weights, 0), np.maximum(weights, 0), seed)
+    return lambda others: np.maximum(2 / (1 + odds(others)) - 1, 0)
+
+
+def positive_weights(columns: Columns, weights: Rows, seed: int | np.random.Generator = 0) -> Rows:
+    """Weights of 0 or more that give the same distribution of `columns`, and the same total."""
+    if not (weights < 0).any():
+        return weights
+    resampled = np.abs(weights) * net_share(columns, weights, seed)(columns)
     return resampled * (weights.sum() / resampled.sum())

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from jaxunfold.errors import InputError
 from jaxunfold.physics.kinematics import wrap
 from jaxunfold.reweighting.samples import Columns, Samples
 
@@ -72,10 +73,24 @@ def unsupported(samples: Samples, angles: Mapping[str, float]) -> tuple[np.ndarr
         if name in angles:
             simulated, measured = wrap(simulated, angles[name]), wrap(measured, angles[name])
         for rows in _crowded_gaps(simulated, measured, crowd):
-            if (rows & ~found).sum() > rows.sum() / 2:
+            if (rows & ~found).sum() > rows.sum() / 2 and is_unexplained(samples, rows):
                 regions.append(Region.around(UNSUPPORTED, "data", {name: measured}, weights, rows))
             found |= rows
     return found, regions
+
+
+def is_unexplained(samples: Samples, rows: Bool[np.ndarray, " measured"]) -> bool:
+    """Whether these rows, which have no simulation, hold more data than background."""
+    weights, background = samples.weights.measured, slice(samples.data_size, None)
+    if not rows[background].any():
+        return bool(rows.any())
+    inside = weights[rows]
+    if inside.sum() < weights[background].sum() / 2:
+        raise InputError(
+            "background: most of it lies where there are neither data nor simulated events. "
+            "Check its units and selection."
+        )
+    return bool(inside.sum() > _SIGNIFICANCE * np.linalg.norm(inside))
 
 
 def _crowded_gaps(
@@ -95,9 +110,9 @@ def _crowded_gaps(
 
 def negative(samples: Samples) -> list[Region]:
     """For each sample and level, the interval of one feature whose weight is most negative."""
-    simulation, measured = samples.weights
+    simulation, measured, _ = samples.weights
     tables = {
-        "data": (samples.measured, measured),
+        "data" + " minus the background" * samples.has_background: (samples.measured, measured),
         "simulation at detector level": (samples.reco, simulation[samples.has_reco]),
         "simulation at particle level": (samples.part, simulation[samples.has_part]),
     }

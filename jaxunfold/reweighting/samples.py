@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,17 +10,22 @@ from jaxtyping import Bool, Float
 
 from jaxunfold.analysis.result import Result
 from jaxunfold.data import checks
-from jaxunfold.data.events import LEVELS, Events
+from jaxunfold.data.events import LEVELS, Events, Level
 from jaxunfold.errors import InputError, located
 
 Columns = Mapping[str, np.ndarray]
 
 
 class Weights(NamedTuple):
-    """Of the simulated events that pass at either level, and the measured ones that pass."""
+    """Of the simulated events that pass at either level, and the measured ones that pass.
+
+    The background follows the data, with its signs reversed.
+    """
 
     simulation: Float[np.ndarray, " events"]
     measured: Float[np.ndarray, " measured"]
+    # Weights that make the simulation itself stand in for the data.
+    pseudo_data: Float[np.ndarray, " events"] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,32 +33,87 @@ class Samples:
     """`part`, `reco` and `measured` hold the features of the rows that pass at that level."""
 
     simulation: Events
+    observed: tuple[Events, ...]  # The data, and then the background if there is one.
     kept: Bool[np.ndarray, " rows"]  # The simulation's rows that pass at either level.
+    used: tuple[Bool[np.ndarray, " rows"], ...]  # The rows of `observed` that are unfolded.
     has_part: Bool[np.ndarray, " events"]
     has_reco: Bool[np.ndarray, " events"]
     part: Columns
     reco: Columns
     measured: Columns
-    weights: Weights
 
     @classmethod
-    def of(cls, simulation: Events, measured: Events, features: Sequence[str] = ()) -> Self:
-        """Each level uses those of `features` that it has; with none named, all that it stores."""
+    def of(
+        cls,
+        simulation: Events,
+        measured: Events,
+        background: Events | None = None,
+        features: Sequence[str] = (),
+    ) -> Self:
+        """Each level uses those of `features` that it has; with none named, its usual ones."""
         with located("simulation"):
-            names = _choose(simulation, features)
+            names = choose_features(simulation, features)
             part, reco = (columns(simulation, level, names[level]) for level in LEVELS)
-            has_part, has_reco = (simulation.level(level).passed for level in LEVELS)
-            _require_weight(simulation.weights[has_part & has_reco], "at both levels")
-            _require_weight(simulation.weights[has_reco], "at detector level")
-        with located("measured"):
-            observed = columns(measured, "reco", names["reco"])
-            counts = measured.weights[measured.level("reco").passed]
-            _require_weight(counts, "at detector level")
+        observed = {"measured": measured} | (
+            {} if background is None else {"background": background}
+        )
+        tables = []
+        for label, events in observed.items():
+            with located(label):
+                tables.append(columns(events, "reco", names["reco"]))
+                _require_radius(events, simulation)
+        has_part, has_reco = (simulation.level(level).passed for level in LEVELS)
         kept = has_part | has_reco
-        weights = Weights(simulation.weights[kept], counts)
-        return cls(simulation, kept, has_part[kept], has_reco[kept], part, reco, observed, weights)
+        used = tuple(events.level("reco").passed for events in observed.values())
+        joined = {name: np.concatenate([table[name] for table in tables]) for name in reco}
+        events_, masks = tuple(observed.values()), (has_part[kept], has_reco[kept])
+        samples = cls(simulation, events_, kept, used, *masks, part, reco, joined)
+        samples.check(samples.weights)
+        return samples
+
+    @cached_property
+    def weights(self) -> Weights:
+        return self.weights_of()
+
+    def weights_of(
+        self, simulation: Events | None = None, background: Events | None = None
+    ) -> Weights:
+        """With the weights of other samples that have the nominal ones' rows."""
+        measured = self.observed[0].weights[self.used[0]]
+        if self.has_background:
+            subtracted = (background or self.observed[1]).weights[self.used[1]]
+            measured = np.concatenate([measured, -subtracted])
+        return Weights((simulation or self.simulation).weights[self.kept], measured)
+
+    def check(self, weights: Weights) -> None:
+        with located("simulation"):
+            _require_weight(weights.simulation[self.matched], "at both levels")
+            _require_weight(weights.simulation[self.has_reco], "at detector level")
+        data, subtracted = np.split(weights.measured, [self.data_size])
+        with located("measured"):
+            _require_weight(data, "at detector level")
+        if subtracted.sum() > 0:
+            raise InputError(
+                f"background: its weights add up to {-subtracted.sum():g}. It is subtracted for "
+                "you: give it with a positive sum."
+            )
+        if not weights.measured.sum() > 0:
+            raise InputError(
+                f"background: its weights add up to {-subtracted.sum():g} and the data's to "
+                f"{data.sum():g}, which leaves no signal. Scale them to the yield that is expected "
+                "in the data."
+            )
 
     @property
+    def has_background(self) -> bool:
+        return len(self.observed) > 1
+
+    @cached_property
+    def data_size(self) -> int:
+        """The measured rows that come before the background's."""
+        return int(self.used[0].sum())
+
+    @cached_property
     def matched(self) -> Bool[np.ndarray, " events"]:
         return self.has_part & self.has_reco
 
@@ -60,12 +121,20 @@ class Samples:
         if not rows.any():
             return self
         measured = {name: values[~rows] for name, values in self.measured.items()}
-        weights = self.weights._replace(measured=self.weights.measured[~rows])
-        return replace(self, measured=measured, weights=weights)
+        used = tuple(mask.copy() for mask in self.used)
+        for mask, dropped in zip(used, np.split(rows, [self.data_size]), strict=False):
+            mask[mask] = ~dropped
+        return replace(self, measured=measured, used=used)
+
+    def total(self, weights: Weights) -> float:
+        """The measured yield at detector level, less the background."""
+        if weights.pseudo_data is None:
+            return float(weights.measured.sum())
+        return float(weights.pseudo_data[self.has_reco].sum())
 
     def scale(self, weights: Weights) -> float:
         """What brings the simulation's detector level to the measured total."""
-        return float(weights.measured.sum() / weights.simulation[self.has_reco].sum())
+        return self.total(weights) / float(weights.simulation[self.has_reco].sum())
 
     def to_rows(self, values: Float[np.ndarray, "... events"]) -> Float[np.ndarray, "... rows"]:
         """Values for all the simulation's rows: zero where an event passes at neither level."""
@@ -85,7 +154,7 @@ def columns(events: Events, level: str, names: Sequence[str]) -> dict[str, np.nd
     return {name: values[passed] for name, values in table.items()}
 
 
-def _choose(simulation: Events, features: Sequence[str]) -> dict[str, list[str]]:
+def choose_features(simulation: Events, features: Sequence[str]) -> dict[str, list[str]]:
     known = {level: Result.from_events(simulation).names(level) for level in LEVELS}
     everything = list(dict.fromkeys(known["part"] + known["reco"]))
     if unknown := [name for name in features if name not in everything]:
@@ -95,7 +164,7 @@ def _choose(simulation: Events, features: Sequence[str]) -> dict[str, list[str]]
     chosen = {
         level: [name for name in dict.fromkeys(features) if name in known[level]]
         if features
-        else sorted(simulation.level(level).features)
+        else _usual(simulation.level(level))
         for level in LEVELS
     }
     for level, names in chosen.items():
@@ -105,6 +174,22 @@ def _choose(simulation: Events, features: Sequence[str]) -> dict[str, list[str]]
                 f"Name some of {', '.join(known[level])} in config.features."
             )
     return chosen
+
+
+def _usual(level: Level) -> list[str]:
+    if level.features:
+        return sorted(level.features)
+    from jaxunfold.physics.observables import STANDARD  # FastJet is slow to import.
+
+    return list(STANDARD)
+
+
+def _require_radius(events: Events, simulation: Events) -> None:
+    if events.level("reco").jets is not None and not np.isclose(events.radius, simulation.radius):
+        raise InputError(
+            f"its jets have radius {events.radius:g} and the simulation's {simulation.radius:g}. "
+            "Give samples with the same jet definition."
+        )
 
 
 def _require_weight(weights: np.ndarray, where: str) -> None:

@@ -13,9 +13,10 @@ from jaxunfold.analysis.result import Result
 from jaxunfold.config.reweighting import Network
 from jaxunfold.data.events import Events, Level
 from jaxunfold.errors import InputError
-from jaxunfold.reweighting.campaign import Campaign, Outcome
+from jaxunfold.reweighting.campaign import Campaign
 from jaxunfold.reweighting.classifier import Classifier, padded
 from jaxunfold.reweighting.features import Scaler
+from jaxunfold.reweighting.outcomes import Outcome
 from jaxunfold.reweighting.samples import columns
 
 _KEY = "truth_network"
@@ -25,8 +26,10 @@ _evaluate = jax.jit(Classifier.evaluate, static_argnums=0)
 def attach(result: Result, campaign: Campaign, seeds: Sequence[Outcome], scale: float) -> Result:
     scaler = campaign.part_scaler
     arrays = {
-        "params": jax.tree.map(lambda *each: np.stack(each), *(seed.network for seed in seeds)),
-        "norms": scale * np.array([seed.norm for seed in seeds], np.float64),
+        "params": jax.tree.map(
+            lambda *each: np.stack(each), *(seed.details["network"] for seed in seeds)
+        ),
+        "norms": scale * np.array([seed.details["norm"] for seed in seeds], np.float64),
         "scaler": {"shapes": scaler.shapes, "mean": scaler.mean, "matrix": scaler.matrix},
     }
     about = {

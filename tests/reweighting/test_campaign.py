@@ -6,12 +6,14 @@ import pytest
 from jaxunfold import InputError
 from jaxunfold.reweighting import arguments, campaign
 from jaxunfold.reweighting.classifier import schedule
+from jaxunfold.reweighting.outcomes import Outcome
 from jaxunfold.reweighting.replicas import DATA, SIMULATION, Member
 
 ALL = {
     "seeds": 2,
     "data_bootstraps": 2,
     "simulation_bootstraps": 2,
+    "closure": False,
     "other_fake_rule": True,
     "squared_weights": True,
 }
@@ -78,14 +80,15 @@ def test_squared_weights_give_the_root_of_the_count(toy, pair, whole):
 
 
 def test_a_killed_campaign_resumes_exactly(toy, pair, whole, tmp_path, monkeypatch, trained):
-    save = campaign.checkpoints.save
+    save = Outcome.save
 
-    def save_and_die(*arguments):
-        save(*arguments)
-        raise KeyboardInterrupt
+    def save_or_die(outcome, path):
+        if path.name.startswith(SIMULATION):
+            raise KeyboardInterrupt
+        save(outcome, path)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(campaign.checkpoints, "save", save_and_die)
+        patch.setattr(Outcome, "save", save_or_die)
         toy.unfold(*pair, replicas=ALL, workdir=tmp_path)
     trained.clear()
     resumed = toy.unfold(*pair, replicas=ALL, workdir=tmp_path)
@@ -101,7 +104,7 @@ def test_bootstrap_intervals_cover(toy):
 
     edges, size, experiments = np.linspace(-2, 2, 7), 2000, 30
     expected = 0.75 * size * np.diff(norm.cdf(edges))
-    replicas = {"data_bootstraps": 8, "simulation_bootstraps": 7}
+    replicas = {"data_bootstraps": 8, "simulation_bootstraps": 7, "closure": False}
     pulls = []
     for number in range(experiments):
         # Poisson numbers of each kind of event, as the bootstrap assumes.

@@ -66,7 +66,7 @@ def test_two_dimensions_with_signed_weights_agree_with_the_dense_formula(toy):
         return Events(*levels, np.random.default_rng(seed).normal(1, 1, len(first)))
 
     samples, bins = (sample(0, 0), sample(1, 0.3)), {"x": EDGES, "y": [-2, 0, 0.5, 2]}
-    result = ibu(*samples, bins=bins, replicas=NONE)
+    result = ibu(*samples, bins=bins, iterations=4, replicas=NONE)
     expected = toy.dense_ibu(*dense(*samples, bins, bins), 4)
     for weights, causes in zip(result.extras["iteration_weights"], expected, strict=True):
         found = replace(result, weights=weights).histogram(("x", "y"), tuple(bins.values()))
@@ -75,7 +75,7 @@ def test_two_dimensions_with_signed_weights_agree_with_the_dense_formula(toy):
 
 def test_the_bootstrap_covariance_is_that_of_repeated_experiments(toy, pair):
     binning = {"bins": {"x": EDGES}, "reco_bins": {"x": RECO_EDGES}}
-    result = ibu(*pair, **binning, replicas={"data_bootstraps": 400, "simulation_bootstraps": 0})
+    result = ibu(*pair, **binning, iterations=4, replicas=NONE | {"data_bootstraps": 400})
     counts, misses, data = dense(*pair, **binning)
     experiments = np.random.default_rng(0).poisson(data, (2000, len(data)))
     expected = np.cov(
@@ -109,7 +109,13 @@ def test_memory_follows_the_events_and_not_the_bins():
     )
     events = Events(*levels)
     tracemalloc.start()
-    result = ibu(events, events, bins=dict.fromkeys("abcd", np.linspace(-3, 3, 21)), replicas=NONE)
+    result = ibu(
+        events,
+        events,
+        bins=dict.fromkeys("abcd", np.linspace(-3, 3, 21)),
+        iterations=4,
+        replicas=NONE,
+    )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 500 * len(events)

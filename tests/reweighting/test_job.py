@@ -60,7 +60,7 @@ def test_the_measured_truth_serves_the_report_alone(call, files, pair, tmp_path)
     ("changes", "message"),
     [
         ({"data.measured": None}, "--config.data.measured=FILE"),
-        ({"data.background": "b.h5"}, "not supported"),
+        ({"data.background": "b.h5"}, "b.h5: no such file"),
         ({"features": "pt"}, "mc.h5: simulation: there is no feature 'pt'"),
     ],
 )

@@ -75,7 +75,7 @@ def test_one_hot_features_with_a_shared_fake_weight_equal_ibu(toy, signed):
     names, edges = [f"is{k}" for k in range(4)], np.arange(5) - 0.5
     unbinned = toy.unfold(simulation, measured, features=names, fakes="shared")
     binned = jaxunfold.ibu(
-        simulation, measured, bins={"bin": edges}, replicas=toy.small["replicas"]
+        simulation, measured, bins={"bin": edges}, iterations=4, replicas=toy.small["replicas"]
     )
     for ours, theirs in zip(
         *(r.extras["iteration_weights"] for r in (unbinned, binned)), strict=True
@@ -217,7 +217,7 @@ def test_the_defaults_do_not_drift_on_a_small_heavy_ion_sample(toy):
         ({"iterations": 0}, "config.iterations"),
         ({"iteration": 3}, "config.iteration"),
         ({"replicas": {"data_bootstraps": 1}}, "no spread"),
-        ({"data": {"background": "b.h5"}}, "background subtraction is not supported"),
+        ({"data": {"background": "b.h5"}}, "b.h5: no such file"),
     ],
 )
 def test_bad_settings_are_named(toy, pair, changes, message):

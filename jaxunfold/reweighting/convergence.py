@@ -1,0 +1,90 @@
+"""Histograms along the iterations, and the number of iterations that they call for."""
+
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxunfold.analysis.histograms import find_cells
+from jaxunfold.reweighting.samples import Columns
+
+PILOTS = 4
+_BINS = 10
+_THRESHOLD = 0.5  # In standard deviations.
+_RULE = (
+    "The first number after which half as many iterations again move the unfolded histograms by "
+    "less than half their uncertainty, in a pilot run on bootstraps of the data."
+)
+
+
+def even_edges(values: np.ndarray) -> Float[np.ndarray, " edges"]:
+    """Bins that hold equal numbers of the values, as far as repeated ones allow."""
+    inner = np.unique(np.quantile(values, np.arange(1, _BINS) / _BINS, method="lower"))
+    return np.concatenate([[-np.inf], inner[inner > values.min()], [np.inf]])
+
+
+class Spectra:
+    """The histogram of each column, end to end, under any weights."""
+
+    def __init__(self, columns: Columns, edges: Mapping[str, np.ndarray]) -> None:
+        self.edges = edges
+        self._sizes = [len(axis) - 1 for axis in edges.values()]
+        self._cells = [
+            find_cells([columns[name]], [axis]).astype(np.min_scalar_type(len(axis)))
+            for name, axis in edges.items()
+        ]
+
+    def __call__(self, weights: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " bins"]:
+        pairs = zip(self._cells, self._sizes, strict=True)
+        return np.concatenate([np.bincount(cells, weights, size)[:size] for cells, size in pairs])
+
+    def split(self, histograms: Float[np.ndarray, "... bins"]) -> dict[str, np.ndarray]:
+        pieces = np.split(histograms, np.cumsum(self._sizes)[:-1], axis=-1)
+        return dict(zip(self.edges, pieces, strict=True))
+
+
+class Choice(NamedTuple):
+    iterations: int
+    settled: bool
+    changes: list[float]  # Still to come after 1, 2, ... iterations, in standard deviations.
+
+    def note(self) -> str:
+        if self.settled:
+            return f"{self.iterations} iterations were chosen: more would change little."
+        return (
+            f"The result still moves at the limit of {self.iterations} iterations. Raise "
+            "max_iterations to remove more of the prior."
+        )
+
+    def record(self) -> dict[str, Any]:
+        label = "Change still to come / uncertainty"
+        return {"rule": _RULE, "label": label, "values": self.changes, "threshold": _THRESHOLD}
+
+
+def choose(pilot: Iterable[Mapping[str, Float[np.ndarray, "members bins"]]], most: int) -> Choice:
+    """From each iteration's histograms of independent bootstraps. It takes only those it needs."""
+    seen = []
+    changes: list[float] = []
+    for histograms in islice(pilot, most):
+        seen.append(histograms)
+        candidate = len(changes) + 1
+        if len(seen) == candidate + (candidate + 1) // 2:
+            squares = [_change(seen[candidate - 1][name], now) for name, now in histograms.items()]
+            # The worst of many features is noisy, so it may move twice as far as their mean.
+            changes.append(max(sum(squares) / len(squares), max(squares) / 4, 0) ** 0.5)
+            if changes[-1] < _THRESHOLD:
+                return Choice(candidate, True, changes)
+    return Choice(most, False, changes)
+
+
+def _change(before: np.ndarray, after: np.ndarray) -> float:
+    """The squared mean change over the variance, less what noise alone would change."""
+    sizes = np.abs(before).mean(0)
+    scale = np.divide(1, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
+    step = after - before
+    # The members' mean holds the noise of the sample itself, and 1/members as much of their own.
+    real = step.mean(0) ** 2 - (1 + 1 / len(step)) * step.var(0, ddof=1)
+    variance = before.var(0, ddof=1) @ scale
+    return float(real @ scale / variance) if variance > 0 else 0.0
