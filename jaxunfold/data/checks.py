@@ -2,17 +2,25 @@
 
 import re
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Bool
 from numpy.typing import ArrayLike
 
+from jaxunfold.data import labels
 from jaxunfold.errors import InputError
 from jaxunfold.physics.jets import Jets
+from jaxunfold.physics.kinematics import jet_momenta, wrap
+
+if TYPE_CHECKING:
+    from jaxunfold.data.events import Level
 
 # Wide enough for any real constituent and either φ convention; -7, -99 and -999 fall outside.
 _CONSTITUENT_RANGES = {"pt": (0, np.inf), "eta": (-20, 20), "phi": (-2 * np.pi - 1e-3, 4 * np.pi)}
 _NEVER_NEGATIVE = re.compile(r"(pt|m|n)(_r?sd)?|z_sd|(z|theta|kt)_dyg|tau\d+")
+_SAMPLE = 2000  # Jets that settle a unit or a radius.
+_HIGHEST_PT = 7000  # GeV: the beam energy of the LHC.
 _MARK_MISSING = "Fix the value, or mark the event as missing in `passed`."
 
 
@@ -74,7 +82,9 @@ def constituents(level: str, jets: Jets, first_row: int) -> None:
             )
 
 
-def sentinel_rows(columns: Mapping[str, np.ndarray], sentinel: float) -> Bool[np.ndarray, " rows"]:
+def sentinel_rows(
+    columns: Mapping[str, np.ndarray], sentinel: float, first_row: int = 0
+) -> Bool[np.ndarray, " rows"]:
     """The rows filled with `sentinel`. One that is only partly filled is an error."""
     marked = {
         key: np.isnan(values) if np.isnan(sentinel) else values == sentinel
@@ -83,5 +93,48 @@ def sentinel_rows(columns: Mapping[str, np.ndarray], sentinel: float) -> Bool[np
     missing = np.all([*marked.values()], axis=0)
     remedy = "That marks a missing event, but other columns have values. Mark all or none."
     for key, values in columns.items():
-        _refuse(key, values, marked[key] & ~missing, 0, remedy)
+        _refuse(key, values, marked[key] & ~missing, first_row, remedy)
     return missing
+
+
+def _typical_energies(level: "Level") -> dict[str, float]:
+    """The median size of each momentum, mass and energy."""
+    passed = np.flatnonzero(level.passed)
+    sample = level[passed[:: 1 + len(passed) // _SAMPLE]]
+    columns = {key: values for key, values in sample.features.items() if labels.is_energy(key)}
+    if sample.jets is not None:
+        columns.setdefault("pt", jet_momenta(sample.jets).pt)
+    return {key: float(np.median(np.abs(values))) for key, values in columns.items() if len(sample)}
+
+
+def same_units(simulation: "Level", other: "Level") -> None:
+    expected, found = _typical_energies(simulation), _typical_energies(other)
+    for key in (key for key in found if found[key] and expected.get(key)):
+        if not 0.01 < found[key] / expected[key] < 100:
+            raise InputError(
+                f"the median {key} is {found[key]:.4g} and the simulation's is "
+                f"{expected[key]:.4g}. Give both in GeV, or convert one with --unit MeV."
+            )
+
+
+def in_gev(label: str, level: "Level") -> None:
+    if (pt := _typical_energies(level).get("pt", 0)) > _HIGHEST_PT:
+        raise InputError(
+            f"the median jet pT at {label} level is {pt:.4g}, too high for GeV. Set the unit: "
+            "--unit MeV for convert, or unit = 'MeV' (or 'GeV', if it is right)."
+        )
+
+
+def within_radius(label: str, level: "Level", radius: float) -> None:
+    """Refuse an assumed radius that the constituents contradict."""
+    if level.jets is None or np.count_nonzero(level.jets.counts[:_SAMPLE]) < 10:
+        return
+    jets = level.jets[:_SAMPLE]
+    axes = jet_momenta(jets)
+    distance = np.hypot(jets.eta - jets.spread(axes.eta), wrap(jets.phi - jets.spread(axes.phi)))
+    if np.mean(distance > 1.25 * radius) > 0.15:
+        raise InputError(
+            f"{label}-level constituents reach ΔR = {np.quantile(distance, 0.95):.2g} from their "
+            f"jet, but the radius is taken to be {radius:g}. Set it (--radius for convert); or, "
+            "if these lists are the jets of an event, map them as features."
+        )

@@ -32,6 +32,18 @@ def read_chunks(path: PathLike, rows: int, levels: Sequence[str] = LEVELS) -> It
         yield from _read_rows(file, levels, rows)
 
 
+def is_event_file(path: Path) -> bool:
+    """Also true for a damaged one, and one whose header is incomplete: reading it says so."""
+    try:
+        with h5py.File(path) as file:
+            marked = {"format", "version"} & set(file.attrs)
+            return bool(marked and set(LEVELS) & set(file)) or FORMAT in str(
+                file.attrs.get("format")
+            )
+    except OSError:
+        return True
+
+
 def write(path: PathLike, events: Events) -> None:
     write_chunks(path, [events])
 
@@ -193,7 +205,9 @@ def _append(group: h5py.Group, name: str, values: np.ndarray) -> None:
 def _write_group(group: h5py.Group, chunks: Iterable[Events]) -> None:
     for events in chunks:
         for name, values in events.columns().items():
-            _append(group, name, values)
+            # The first chunk fixes the type, and a later one may hold NaN or fractions.
+            is_feature = "/features/" in name and values.dtype.kind != "f"
+            _append(group, name, values.astype(np.float64) if is_feature else values)
     group.attrs.update(format=FORMAT, version=VERSION, radius=events.radius)
     if events.metadata:
         group.attrs["metadata"] = json.dumps(dict(events.metadata))

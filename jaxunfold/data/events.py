@@ -1,6 +1,5 @@
 """The event container that holds both inputs and results."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import InitVar, dataclass, field, replace
 from typing import Any, Self
@@ -9,7 +8,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
-from jaxunfold.data import checks
+from jaxunfold.data import checks, matching
+from jaxunfold.data.checksum import Checksum
 from jaxunfold.errors import InputError
 from jaxunfold.physics.jets import Jets, Rows
 
@@ -77,8 +77,17 @@ class Level:
     def take(self, index: Int[np.ndarray, " rows"]) -> "Level":
         """The rows at `index`. An index that is negative or past the end has not passed."""
         found = (index >= 0) & (index < len(self))
-        taken = self[np.where(found, index, 0)]
-        return replace(taken, passed=taken.passed & found)
+        if not len(self):
+            empty = np.zeros(len(index), int)
+            jets = None if self.jets is None else replace(self.jets, counts=empty)
+            features = {k: empty.astype(values.dtype) for k, values in self.features.items()}
+            return Level(jets, features, found)
+        rows = np.where(found, index, 0)
+        jets = None
+        if self.jets is not None:
+            jets = replace(self.jets[index[found]], counts=self.jets.counts[rows] * found)
+        features = {name: values[rows] for name, values in self.features.items()}
+        return Level(jets, features, self.passed[rows] & found)
 
     def columns(self) -> dict[str, np.ndarray]:
         """Every array, under its name in an event file."""
@@ -141,16 +150,8 @@ class Events:
         points to follow at the end, as misses.
         """
         index = checks.column("match", match, len(reco))
-        if index.dtype.kind == "f":
-            raise InputError("match must hold integers. Use -1 for a jet without a match.")
-        index = index.astype(np.int64)
-        matched, uses = np.unique(index[(index >= 0) & (index < len(part))], return_counts=True)
-        if (uses > 1).any():
-            raise InputError(
-                f"match points to particle-level row {matched[uses.argmax()]} more than once, "
-                "which would count it twice. Keep the best match and set the others to -1."
-            )
-        missed = np.setdiff1d(np.arange(len(part)), matched)
+        index = matching.by_index(np.array([len(part)]), np.array([len(reco)]), index)
+        missed = np.delete(np.arange(len(part)), index[index >= 0])
         part_rows = np.concatenate([index, missed])
         return cls(part.take(part_rows), reco.take(np.arange(len(part_rows))), radius=radius)
 
@@ -230,8 +231,6 @@ class Events:
 
     def checksum(self) -> str:
         """SHA-256 of the contents, wherever and however they are stored."""
-        digest = hashlib.sha256(repr(float(self.radius)).encode())
-        for name, values in sorted(self.columns().items()):
-            digest.update(name.encode())
-            digest.update(np.ascontiguousarray(values).data)
-        return digest.hexdigest()
+        checksum = Checksum()
+        checksum.add(self.columns())
+        return checksum.hexdigest(self.radius)
