@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxunfold.nn.lgatr import algebra
-from jaxunfold.nn.lgatr.tensors import Group, Tensors, by_grade, inner, total
+from jaxunfold.nn.lgatr.tensors import Group, Tensors, by_grade, inner, slices, total
 
 Groups = tuple[Group, ...]
 
@@ -62,8 +62,12 @@ class Multivectors(Tensors):
         return type(self)(_gate(self.groups, factor), jax.nn.gelu(self.scalars))
 
 
+def _elements(groups: Groups) -> list[Float[Array, "*heads channels 1 tokens"]]:
+    return [part for group in groups for part in slices(group, -2)]
+
+
 def _overlap(left: Groups, right: Groups) -> Float[Array, "*heads channels 1 tokens"]:
-    return reduce(jnp.add, (total(x * y, -2) for x, y in zip(left, right, strict=True)))
+    return reduce(jax.lax.add, map(jax.lax.mul, _elements(left), _elements(right)))
 
 
 # The gradients below are written out: XLA runs the automatic ones in several times as many passes.
@@ -84,22 +88,27 @@ def _normalise(groups: Groups) -> Groups:
 
 
 def _normalise_forward(groups: Groups) -> tuple[Groups, tuple]:
-    squares = list(map(inner, groups, groups, _METRIC))
+    squares = map(inner, groups, groups, _METRIC)
     by_channel = reduce(jnp.add, (total(abs(square), -2) for square in squares))
     mean = total(by_channel, -3) / by_channel.shape[-3]
     factor = jax.lax.rsqrt(jnp.maximum(mean, _SMALLEST_NORM))
-    return tuple(factor * group for group in groups), (groups, squares, mean, factor)
+    return tuple(factor * group for group in groups), (groups, factor)
 
 
 def _normalise_backward(saved: tuple, change: Groups) -> tuple[Groups]:
-    groups, squares, mean, factor = saved
-    slope = jnp.where(mean > _SMALLEST_NORM, factor**3 / groups[0].shape[-3], 0)
-    pull = slope * total(_overlap(change, groups), -3)
-    outward = (
-        (by_grade(group, metric) * metric * jnp.sign(square)[..., None, :]).reshape(group.shape)
-        for group, square, metric in zip(groups, squares, _METRIC, strict=True)
+    groups, factor = saved
+    floored = factor > (1 - 1e-6) * _SMALLEST_NORM**-0.5
+    # XLA stores a quotient, where it would compute a product again for every component.
+    pull = total(_overlap(change, groups), -3) / jnp.where(
+        floored, jnp.inf, groups[0].shape[-3] / factor**3
     )
-    return (tuple(factor * own - pull * out for own, out in zip(change, outward, strict=True)),)
+    gradients = []
+    for own, group, metric in zip(change, groups, _METRIC, strict=True):
+        square = inner(group, group, metric)
+        sign = (square / jnp.maximum(abs(square), 1e-30))[..., None, :]
+        outward = (by_grade(group, metric) * metric * sign).reshape(group.shape)
+        gradients.append(factor * own - pull * outward)
+    return (tuple(gradients),)
 
 
 _normalise.defvjp(_normalise_forward, _normalise_backward)
@@ -108,10 +117,7 @@ _normalise.defvjp(_normalise_forward, _normalise_backward)
 @partial(jax.jit, static_argnums=0)
 def _contract(roles: tuple[int, int, int], first: Groups, second: Groups) -> Groups:
     """Sum the 256 signed terms. `roles` says which index of a term each array and the sum take."""
-    x, y = (
-        [part for group in side for part in jax.lax.split(group, [1] * group.shape[1], 1)]
-        for side in (first, second)
-    )
+    x, y = _elements(first), _elements(second)
     sums: dict[int, Array] = {}
     for sign, *indices in sorted(algebra.PRODUCT_TERMS, reverse=True):  # Positive terms first.
         i, j, k = (indices[role] for role in roles)

@@ -4,6 +4,7 @@ Tokens are the last axis. Every operation that is no matrix product then runs al
 memory however few channels there are, and a linear map is one product for each group of grades.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import ClassVar, Self
@@ -19,11 +20,18 @@ Scalars = Float[Array, "*heads scalars tokens"]
 _MOST_UNROLLED = 8
 
 
+def slices(x: Array, axis: int) -> Sequence[Array]:
+    return jax.lax.split(x, [1] * x.shape[axis], axis % x.ndim)
+
+
 def total(x: Array, axis: int) -> Array:
     """The sum over an axis, which is kept. XLA fuses a short sum only if it is written out."""
-    if not 0 < x.shape[axis] <= _MOST_UNROLLED:
-        return x.sum(axis, keepdims=True)
-    return reduce(jnp.add, jax.lax.split(x, [1] * x.shape[axis], axis % x.ndim))
+    if 0 < x.shape[axis] <= _MOST_UNROLLED:
+        return reduce(jax.lax.add, slices(x, axis))
+    rows = x.reshape(*x.shape[:axis], x.shape[axis], -1)
+    ones = jnp.ones((*rows.shape[:-2], 1, x.shape[axis]), x.dtype)
+    summed = jnp.matmul(ones, rows, precision=jax.lax.Precision.HIGHEST)
+    return summed.reshape(*x.shape[:axis], 1, *x.shape[axis:][1:])
 
 
 @dataclass(frozen=True)
@@ -83,7 +91,9 @@ def by_grade(group: Group, metric: np.ndarray) -> Array:
 
 def inner(left: Group, right: Group, metric: np.ndarray) -> Array:
     """The invariant product of each grade of each channel: [..., channels, grades, tokens]."""
-    return total(by_grade(left * right, metric) * metric, -2)[..., 0, :]
+    x, y = (slices(by_grade(side, metric), -2) for side in (left, right))
+    terms = (x[i] * y[i] * metric[:, i, None] for i in range(metric.shape[1]))
+    return reduce(jax.lax.add, terms)[..., 0, :]
 
 
 def grade_dropout(x: Tensors, rate: float, key: PRNGKeyArray) -> Tensors:

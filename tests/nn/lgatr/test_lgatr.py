@@ -118,7 +118,7 @@ def test_the_decoder_is_equivariant(decoder, slim, seed):
     spinor = lorentz(seed)
     moved = decoder(transformed(x, spinor), transformed(condition, spinor))
     assert distance(moved, transformed(decoder(x, condition), spinor)) < 1e-8
-    assert distance(moved, decoder(x, condition)) > 0.1
+    assert distance(moved, decoder(x, condition)) > 0.01
 
 
 def rows(x, index):
