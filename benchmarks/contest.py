@@ -10,11 +10,11 @@ import torch_transformer as baseline
 from timing import median_seconds
 
 import jaxunfold
+from jaxunfold.batches import gather
 from jaxunfold.config.generative import GenerativeConfig, Solver
 from jaxunfold.config.loading import validate
 from jaxunfold.data.events import Events
 from jaxunfold.data.packing import Slots
-from jaxunfold.generative.batches import gather
 from jaxunfold.generative.constituents import ConstituentStage
 from jaxunfold.generative.features import Observed
 from jaxunfold.generative.scaling import Scalers

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxunfold.generative.batches import Examples, Side, Tokens
+from jaxunfold.batches import Examples, Side, Tokens
 from jaxunfold.generative.features import Observed, kinematics, log_counts
 from jaxunfold.generative.flow import FlowStage, Geometry, Points
 from jaxunfold.generative.stage import Identity

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxunfold.generative.batches import Batch, Examples, Side, Tokens
+from jaxunfold.batches import Batch, Examples, Side, Tokens
 from jaxunfold.generative.constituents import ConstituentStage
 from jaxunfold.generative.features import Observed
 from jaxunfold.generative.flow import FlowStage, Points

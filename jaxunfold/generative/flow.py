@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxunfold.generative.batches import Batch, Tokens
+from jaxunfold.batches import Batch, Tokens
 from jaxunfold.generative.solver import solve
 from jaxunfold.generative.stage import Stage
 from jaxunfold.nn import backbones

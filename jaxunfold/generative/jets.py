@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxunfold.batches import Examples, Side, Tokens
 from jaxunfold.config.generative import JetSettings
 from jaxunfold.errors import InputError
-from jaxunfold.generative.batches import Examples, Side, Tokens
 from jaxunfold.generative.features import Observed, kinematics, log_counts
 from jaxunfold.generative.flow import FlowStage, Geometry, Points
 from jaxunfold.generative.stage import Identity

@@ -10,7 +10,7 @@ import numpy as np
 from jax.scipy.special import log_ndtr
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxunfold.generative.batches import Batch, Examples, Side, Tokens
+from jaxunfold.batches import Batch, Examples, Side, Tokens
 from jaxunfold.generative.features import Observed, kinematics, log_counts
 from jaxunfold.generative.stage import Identity, Stage
 from jaxunfold.nn import backbones
