@@ -22,6 +22,15 @@ class TrainState(NamedTuple):
     optimizer: optax.OptState
 
 
+# The settings that only scale arithmetic, so one compiled program serves all their values.
+TUNABLE = ("learning_rate", "weight_decay")
+
+
+def tuned(schedule: Schedule, **values: Float[Array, ""]) -> Schedule:
+    """`schedule` with traced values for some of `TUNABLE`, which may then differ under vmap."""
+    return schedule.model_copy(update=values)
+
+
 def learning_rate(schedule: Schedule) -> optax.Schedule:
     peak, warmup = schedule.learning_rate, int(schedule.warmup * schedule.steps)
     decay = {
