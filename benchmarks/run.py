@@ -14,10 +14,15 @@ BENCHMARKS = {
     "sample": ("sampling", "run"),
     "observables": ("observables", "run"),
     "lgatr-agreement": ("lgatr_agreement", "run"),
+    "lgatr-precision": ("lgatr_precision", "run"),
+    "lgatr-train": ("lgatr_speed", "train"),
+    "lgatr-velocity": ("lgatr_speed", "velocity"),
     "omnifold": ("reweighting", "speed"),
     "omnifold-accuracy": ("reweighting", "accuracy"),
     "omnifold-coverage": ("reweighting", "coverage"),
     "ibu": ("reweighting", "ibu"),
+    "read": ("reading", "run"),
+    "sweep": ("sweep", "run"),
 }
 
 

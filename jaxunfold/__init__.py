@@ -19,6 +19,8 @@ _EXPORTS = {
     "omnifold_arrays": "reweighting.arrays",
     "read": "data.reading",
     "read_chunks": "data.reading",
+    "sample_path": "data.samples",
+    "validate": "validation.report",
     "write": "data.eventfile",
     "reweight": "reweighting.truth_network",
 }

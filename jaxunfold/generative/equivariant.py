@@ -1,5 +1,6 @@
 """The three stages with L-GATr: four-momenta go in, and a flow's four-velocity comes out."""
 
+import math
 from abc import abstractmethod
 from typing import ClassVar
 
@@ -9,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxunfold.batches import Batch, Examples, Side, Tokens
+from jaxunfold.data.packing import plan_shapes
 from jaxunfold.generative.constituents import ConstituentStage
 from jaxunfold.generative.features import Observed
 from jaxunfold.generative.flow import FlowStage, Points
@@ -19,13 +21,25 @@ from jaxunfold.nn.embeddings import sinusoidal
 from jaxunfold.nn.lgatr import Particles
 from jaxunfold.physics import coordinates
 from jaxunfold.physics.kinematics import Momenta
+from jaxunfold.training.devices import on_accelerator
 
 _REFERENCES = 2  # Each condition starts with a beam token and a time token.
+_MOST_CPU_NUMBERS = 400_000  # In one layer of one piece of a batch.
 _JETS_A_ROW = 8  # In the jet stage, where a row for each would be too short to run fast.
 
 
 class Equivariant(Stage):
     """Puts each measured token's four-momentum in front of the Transformer's values."""
+
+    def plan(self, *samples: Examples) -> None:
+        """A token takes several times the Transformer's memory, and a row shape its compiling."""
+        lengths = np.concatenate([examples.lengths for examples in samples])
+        size = self.settings.network.width + 16 * self.settings.network.channels
+        numbers = self.schedule.batch_size * lengths[:, 0].mean() * size
+        if not on_accelerator():
+            pieces = max(self.schedule.pieces, math.ceil(numbers / _MOST_CPU_NUMBERS))
+            self.schedule = self.schedule.model_copy(update={"pieces": pieces})
+        self.shapes = plan_shapes(lengths, 2)
 
     def _with_momenta(self, side: Side, momenta: np.ndarray, reco: Observed) -> Side:
         self.scalers.constants.setdefault("momentum unit", float(np.median(reco.momenta.pt)))
@@ -120,11 +134,10 @@ class EquivariantJet(EquivariantFlow, JetStage):
         return self._restored(x, self._frame(target))
 
     def _channels(self, x: Points, tokens: Tokens, scaler: str) -> list[Array]:
-        channels = [x[:, ::3], *self.count_channels(tokens)]
-        if self.config.enriched_inputs:
-            # An absolute φ is left to the four-momentum, which has no seam.
-            channels += [x[:, 1 : 3 if self.settings.core else 2], tokens.per_jet["jet"]]
-        return channels
+        # An absolute φ is left to the four-momentum, where it breaks no symmetry and has no seam.
+        offset = self.settings.core and scaler == self.scaler
+        channels = [x if offset else x[:, np.array([0, 1, 3])], *self.count_channels(tokens)]
+        return [*channels, tokens.per_jet["jet"]] if self.config.enriched_inputs else channels
 
 
 class EquivariantConstituents(EquivariantFlow, ConstituentStage):
@@ -151,7 +164,7 @@ class EquivariantConstituents(EquivariantFlow, ConstituentStage):
         if self.config.enriched_inputs:
             return super()._channels(x, tokens, level)
         is_jet = (tokens.rank[:, None] == 0).astype(jnp.float32)
-        return [x[:, :1], is_jet, sinusoidal(tokens.rank), *self.count_channels(tokens)]
+        return [x[:, :2], is_jet, sinusoidal(tokens.rank), *self.count_channels(tokens)]
 
 
 def stage_types(

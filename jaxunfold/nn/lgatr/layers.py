@@ -14,6 +14,8 @@ from jaxtyping import Array, Float
 from jaxunfold.nn.lgatr.multivectors import Multivectors, geometric_product
 from jaxunfold.nn.lgatr.tensors import Group
 
+_SMALLEST_MATRIX = 16
+
 
 def mix_components(kernel: Float[Array, "inputs outputs"], group: Group) -> Array:
     """Lorentz products of collimated jets cancel too far for TF32 or bfloat16: use neither."""
@@ -44,8 +46,11 @@ class LinearMap(nn.Module):
     dtype: DTypeLike = jnp.float32  # Of the product over invariants alone.
 
     def kernel(self, name: str, rows: int, columns: int) -> Array:
-        init = nn.initializers.variance_scaling(self.gain**2 / 3, "fan_in", "uniform")
-        return self.param(name, init, (rows, columns))
+        bound = self.gain / max(rows, 1) ** 0.5
+        # Muon orthogonalises what has two axes, which for a small kernel costs more than it gains.
+        shape = (rows, columns) if min(rows, columns) >= _SMALLEST_MATRIX else (rows * columns,)
+        flat = self.param(name, jax.random.uniform, shape, jnp.result_type(float), -bound, bound)
+        return flat.reshape(rows, columns)
 
 
 class Linear(LinearMap):
