@@ -70,7 +70,7 @@ class Linear(LinearMap):
         return both[np.ix_(_interleaved(s_in, c_in), _interleaved(s_out, self.channels))]
 
     def _bias(self) -> Array:
-        start = np.repeat([0, self.offset, 0], [self.scalars, self.channels, self.channels])
+        start = np.repeat([0.0, self.offset, 0.0], [self.scalars, self.channels, self.channels])
         order = _interleaved(self.scalars, self.channels)
         if not self.reflections:
             return self.param("bias", lambda _: jnp.array(start[order]))
