@@ -11,10 +11,14 @@ from pydantic import (
     model_validator,
 )
 
+from jaxunfold.config.generative import Network as EncoderSizes
 from jaxunfold.config.schema import Config, Settings
 
 
 class Network(Settings):
+    # An encoder reads the constituents, and hands its summary of a jet to the hidden layers.
+    kind: Literal["mlp", "transformer", "lgatr", "lgatr_slim"] = "mlp"
+    encoder: EncoderSizes = EncoderSizes(width=16, heads=2, encoder_blocks=1)
     hidden: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (32, 32)
     activation: Literal["relu", "silu"] = "relu"
     decorrelate: bool = True  # Compress tails and whiten the inputs; else only standardise them.

@@ -13,6 +13,9 @@ _PAPER_TRAINING = {
     "decay": "constant",
     "ridge": None,
 }
+_ENCODER_TRAINING = {"batch_size": 128, "learning_rate": 4e-3}
+_FIRST_STEP = {"reset_output": True, "ridge": 100}
+_LARGE_ENCODER = {"width": 64, "channels": 8, "heads": 4, "encoder_blocks": 3}
 _SIZES: dict[str, dict[str, Any]] = {
     "quick": {},
     "medium": {"replicas": {"seeds": 16, "data_bootstraps": 100, "simulation_bootstraps": 100}},
@@ -25,9 +28,36 @@ _SIZES: dict[str, dict[str, Any]] = {
     },
 }
 
+# On constituents a member costs minutes on a CPU, so there are few of them and no pilot.
+_ON_CONSTITUENTS: dict[str, dict[str, Any]] = {
+    "quick": {
+        "iterations": 4,
+        "step1": {**_ENCODER_TRAINING, "steps": 256, "max_passes": 4, **_FIRST_STEP},
+        "step2": {**_ENCODER_TRAINING, "steps": 128, "max_passes": 4},
+        "replicas": {"seeds": 2, "data_bootstraps": 3, "simulation_bootstraps": 2},
+        "validation": {"enabled": False},
+    },
+    "medium": {
+        "iterations": 8,
+        "step1": {**_ENCODER_TRAINING, "steps": 512, "max_passes": 4, **_FIRST_STEP},
+        "step2": {**_ENCODER_TRAINING, "steps": 256, "max_passes": 4},
+        "replicas": {"seeds": 4, "data_bootstraps": 6, "simulation_bootstraps": 6},
+        "validation": {"enabled": False},
+    },
+    "paper": {
+        "network": {"hidden": (64, 64), "encoder": _LARGE_ENCODER},
+        "step1": {**_ENCODER_TRAINING, "steps": 8000, "max_passes": 4, **_FIRST_STEP},
+        "step2": {**_ENCODER_TRAINING, "steps": 4000, "max_passes": 4},
+        "memory_gb": 16,
+    },
+}
 
-def preset(name: str, size: str, network: str) -> ReweightingConfig:
-    """`network` is ignored: the classifier of a feature table is an MLP."""
+
+def preset(name: str, size: str, network: str | None) -> ReweightingConfig:
+    """Without a `network`, the classifier is an MLP on features."""
     data = {"simulation": str(sample_path(name)), "measured": str(sample_path(f"{name}_alt"))}
-    settings = {"name": name, "size": size, "data": data, **_SIZES[size]}
-    return ReweightingConfig.model_validate(settings)
+    settings = {"name": name, "size": size, "data": data}
+    chosen = (_SIZES if network is None else _ON_CONSTITUENTS)[size]
+    if network is not None:
+        chosen = chosen | {"network": chosen.get("network", {}) | {"kind": network}}
+    return ReweightingConfig.model_validate(settings | chosen)

@@ -17,14 +17,15 @@ class Table(NamedTuple):
     inputs: Float[Array, "rows inputs"]
     bounds: Int[Array, " strata+1"]
     ridge: Float[Array, ""]
+    jets: Any = None  # The rows' `PackedJets`, for a classifier that reads constituents.
 
 
 def draw(
-    table: Table, batch_size: int, key: PRNGKeyArray
+    bounds: Int[Array, " strata+1"], batch_size: int, key: PRNGKeyArray
 ) -> tuple[Int[Array, " batch"], Float[Array, " batch"]]:
     """Rows of a batch, and how many rows of the table each stands for."""
-    stratum = np.arange(batch_size) * (len(table.bounds) - 1) // batch_size
-    start, count = table.bounds[stratum], jnp.diff(table.bounds)[stratum]
+    stratum = np.arange(batch_size) * (len(bounds) - 1) // batch_size
+    start, count = bounds[stratum], jnp.diff(bounds)[stratum]
     bits = _bits(jax.random.key_data(key), 32, (batch_size,))
     offset = jax.lax.rem(bits, jnp.maximum(count, 1).astype(jnp.uint32)).astype(jnp.int32)
     return start + offset, count / np.bincount(stratum)[stratum].astype(np.float32)

@@ -19,6 +19,7 @@ from jaxunfold.errors import DivergenceError
 from jaxunfold.reweighting import outputs
 from jaxunfold.reweighting.batches import Table
 from jaxunfold.reweighting.classifier import BLOCK, Classifier, padded, schedule, signed_classes
+from jaxunfold.reweighting.constituents import PackedJets
 from jaxunfold.reweighting.convergence import Spectra, even_edges
 from jaxunfold.reweighting.features import Scaler
 from jaxunfold.reweighting.iteration import (
@@ -79,12 +80,13 @@ class Campaign:
         rows = len(simulated) + len(measured), int(samples.has_part.sum())
         self._measured_rows = slice(len(simulated), rows[0])
         # In the closure test the simulation stands in for the data, with its signs.
-        signs = (
-            signed_classes(np.append(measured, simulated), simulated),
-            signed_classes(*[matched] * 2),
-        )
+        first = signed_classes(np.append(measured, simulated), simulated)
+        second = signed_classes(matched, matched)
         self._recipe = Recipe(
-            (Classifier(config.network, signs[0]), Classifier(config.network, signs[1])),
+            (
+                Classifier.of(config.network, self._radius("reco"), first),
+                Classifier.of(config.network, self._radius("part"), second),
+            ),
             (config.step1, config.step2),
             (
                 schedule(config.step1, rows[0], scarcer[0]),
@@ -101,6 +103,16 @@ class Campaign:
         )
         self._has_bootstraps = any(member.family in BOOTSTRAPS for member in members)
         self.chunk_size, self._threads = self._layout(members)
+
+    def _radius(self, level: str) -> float | None:
+        """The jet radius, if this level's classifier reads constituents."""
+        simulation = self.samples.simulation
+        reads = self.config.network.kind != "mlp" and simulation.level(level).jets is not None
+        return simulation.radius if reads else None
+
+    @property
+    def part_classifier(self) -> Classifier:
+        return self._recipe.classifiers[1]
 
     @property
     def part_scaler(self) -> Scaler:
@@ -177,13 +189,20 @@ class Campaign:
 
         The chunks do not depend on the free memory or the number of cores, so a resume is exact.
         """
-        config = self.config
+        config, levels = self.config, self.samples.simulation.levels().values()
         rows = sum(len(level.event_of_row) for level in self._levels)
-        batch = max(config.step1.batch_size, config.step2.batch_size, BLOCK)
+        trained = max(config.step1.batch_size, config.step2.batch_size)
         history = (config.iterations or config.max_iterations) * len(self.samples.has_reco)
-        numbers = 16 * rows + history + 6 * batch * sum(config.network.hidden)
+        numbers = 16 * rows + history + 6 * max(trained, BLOCK) * sum(config.network.hidden)
+        most = _CPU_CHUNK
+        if any(classifier.encoder for classifier in self._recipe.classifiers):
+            sizes, most = config.network.encoder, 1  # One encoder fills a core's vector units.
+            width = sizes.width + 16 * sizes.channels * (config.network.kind != "transformer")
+            length = max(level.jets.counts.mean() for level in levels if level.jets is not None)
+            activations = (sizes.encoder_blocks + 1) * (16 * width + 6 * sizes.heads * length)
+            numbers += 3 * rows * sizes.width + int(trained * length * activations)
         room = max(1, int(config.memory_gb * 1e9 / (4 * numbers)))
-        chunks = -(-len(members) // (room if on_accelerator() else min(room, _CPU_CHUNK)))
+        chunks = -(-len(members) // (room if on_accelerator() else min(room, most)))
         # The closure test waits for other members, so it cannot share the only chunk with them.
         size = -(-len(members) // max(chunks, 1 + (members[-1].family == CLOSURE)))
         affinity = getattr(os, "sched_getaffinity", None)
@@ -193,7 +212,8 @@ class Campaign:
     @cached_property
     def _run_step(self) -> RunStep:
         """Compile, and meanwhile fill the tables with network inputs."""
-        samples, (reco, part) = self.samples, self._levels
+        samples = self.samples
+        reco, part = map(self._with_jets, self._levels, ("reco", "part"), self._recipe.trainings)
         with ThreadPoolExecutor(2) as pool:
             filling = [
                 pool.submit(_filled, reco, self._scalers[0], samples.reco, samples.measured),
@@ -214,6 +234,13 @@ class Campaign:
             ]
         levels = [future.result() for future in filling]
         return lambda step, *arguments: steps[step].result()(*levels, *arguments)
+
+    def _with_jets(self, level: Level, name: str, training: Training) -> Level:
+        if self._radius(name) is None:
+            return level
+        bounds = level.table.bounds.tolist()
+        jets = PackedJets.of(self.samples.jets(name), bounds, training.batch_size)
+        return level._replace(table=level.table._replace(jets=jets))
 
     def _start(self, chunk: Sequence[Member], iterations: int) -> Start:
         starts = [self._start_of(member, iterations) for member in chunk]

@@ -20,6 +20,7 @@ from jaxunfold.config.reweighting import Network, Training
 from jaxunfold.config.schema import Schedule
 from jaxunfold.nn.mlp import MLP
 from jaxunfold.reweighting.batches import Table, draw
+from jaxunfold.reweighting.constituents import JetEncoder, PackedJets
 from jaxunfold.training.steps import Params, advance, initial_state
 
 BLOCK = 2048  # Rows evaluated at once, few enough to stay in a CPU's cache.
@@ -80,9 +81,20 @@ class Classifier:
 
     network: Network
     signed: tuple[int, ...] = ()
+    encoder: JetEncoder | None = None
+
+    @classmethod
+    def of(
+        cls, network: Network, radius: float | None, signed: tuple[int, ...] = ()
+    ) -> "Classifier":
+        """With the `radius` of the jets, it reads their constituents too."""
+        if radius is None:
+            return cls(network, signed)
+        return cls(network, signed, JetEncoder(network.kind, network.encoder, radius))
 
     def initial(self, inputs: int, rng: np.random.Generator) -> Params:
         """Drawn by NumPy, since compiling Flax's initialisers takes longer than an iteration."""
+        inputs += self.encoder.sizes.width if self.encoder else 0
         sizes = (inputs, *self.network.hidden)
         body = {
             f"Dense_{layer}": {
@@ -92,7 +104,24 @@ class Classifier:
             for layer, shape in enumerate(pairwise(sizes))
         }
         output = np.zeros((1 + len(self.signed), sizes[-1] + 1), np.float32)
-        return {"body": body, "output": output}
+        if self.encoder is None:
+            return {"body": body, "output": output}
+        encoder = jax.device_get(self.encoder.initial(rng.integers(2**31)))
+        return {"encoder": encoder, "body": body, "output": output}
+
+    def _batch(self, params: Params, table: Table, size: int, key: PRNGKeyArray) -> tuple:
+        """Random rows, how many each stands for, and the inputs of their hidden layers."""
+        if self.encoder is None:
+            rows, share = draw(table.bounds, size, key)
+            return rows, share, table.inputs[rows]
+        rows, share, summary = self.encoder.batch(params["encoder"], table.jets, key)
+        return rows, share, jnp.hstack([table.inputs[rows], summary])
+
+    def encoded(self, params: Params, inputs: Array, jets: PackedJets | None) -> Array:
+        """The inputs of the hidden layers for all rows."""
+        if self.encoder is None or jets is None:
+            return inputs
+        return jnp.hstack([inputs, self.encoder.summaries(params["encoder"], jets, len(inputs))])
 
     def _hidden(self, params: Params, inputs: Array) -> Float[Array, "rows width"]:
         *widths, last = self.network.hidden
@@ -156,8 +185,8 @@ class Classifier:
 
         def loss(flat: Array, table: Table, key: PRNGKeyArray) -> Any:
             params = unflatten(flat)
-            rows, share = draw(table, plan.batch_size, key)
-            outputs = self._outputs(params, self._hidden(params, table.inputs[rows]))
+            rows, share, inputs = self._batch(params, table, plan.batch_size, key)
+            outputs = self._outputs(params, self._hidden(params, inputs))
             batch = weights[:, rows] * share
             ratio, *signs = (
                 _cross_entropy(
@@ -179,6 +208,7 @@ class Classifier:
         flat, unflatten = ravel_pytree({**params, "output": layer})
         state, value = advance(loss, plan, initial_state(flat, plan), table, key, plan.steps)
         params = unflatten(state.params)
+        table = table._replace(inputs=self.encoded(params, table.inputs, table.jets))
 
         # The sign must be right before the ratio is, and cancelling weights shorten each step.
         corrected = [len(self.signed)] * (DENOMINATOR in self.signed)

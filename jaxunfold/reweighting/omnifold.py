@@ -1,5 +1,6 @@
 """OmniFold-HI: unbinned unfolding with fakes, misses, signed weights and absolute yields."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -27,6 +28,8 @@ from jaxunfold.reweighting.samples import Samples
 from jaxunfold.reweighting.unfolding import Unfolding
 from jaxunfold.training.devices import enable_compilation_cache
 from jaxunfold.training.workdir import claim, provenance
+
+log = logging.getLogger(__name__)
 
 _REPORTED_SHARE = 1e-3  # Of the measured events, for a region that only the classifier finds.
 
@@ -59,7 +62,10 @@ def omnifold(
 
 class OmniFold(Unfolding):
     def __init__(self, config: ReweightingConfig, inputs: Inputs) -> None:
-        samples = Samples.of(*inputs[:3], config.features)
+        encoding = config.network.kind != "mlp"
+        samples = Samples.of(*inputs[:3], config.features, encoding)
+        if encoding and all(level.jets is None for level in samples.simulation.levels().values()):
+            log.warning("The simulation has no constituents, so the classifier is an MLP.")
         self._inputs, self._features = inputs, (*samples.part, *samples.reco)
         self._angles = periods([samples.part, samples.reco], config.periodic)
         outside, found = regions.unsupported(samples, self._angles)

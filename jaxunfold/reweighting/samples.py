@@ -12,8 +12,10 @@ from jaxunfold.analysis.result import Result
 from jaxunfold.data import checks
 from jaxunfold.data.events import LEVELS, Events, Level
 from jaxunfold.errors import InputError, located
+from jaxunfold.physics.jets import Jets
 
 Columns = Mapping[str, np.ndarray]
+_KINEMATICS = ("pt", "eta", "phi", "m", "n")
 
 
 class Weights(NamedTuple):
@@ -49,10 +51,11 @@ class Samples:
         measured: Events,
         background: Events | None = None,
         features: Sequence[str] = (),
+        constituents: bool = False,
     ) -> Self:
         """Each level uses those of `features` that it has; with none named, its usual ones."""
         with located("simulation"):
-            names = choose_features(simulation, features)
+            names = choose_features(simulation, features, constituents)
             part, reco = (columns(simulation, level, names[level]) for level in LEVELS)
         observed = {"measured": measured} | (
             {} if background is None else {"background": background}
@@ -62,6 +65,8 @@ class Samples:
             with located(label):
                 tables.append(columns(events, "reco", names["reco"]))
                 _require_radius(events, simulation)
+                if constituents and simulation.level("reco").jets is not None:
+                    events.jets("reco")
         has_part, has_reco = (simulation.level(level).passed for level in LEVELS)
         kept = has_part | has_reco
         used = tuple(events.level("reco").passed for events in observed.values())
@@ -117,6 +122,14 @@ class Samples:
     def matched(self) -> Bool[np.ndarray, " events"]:
         return self.has_part & self.has_reco
 
+    def jets(self, level: str) -> Jets:
+        """Of the simulated rows that pass, and at detector level then of the measured ones."""
+        simulated = self.simulation.jets(level)[self.simulation.level(level).passed]
+        if level == "part":
+            return simulated
+        observed = (e.jets(level)[rows] for e, rows in zip(self.observed, self.used, strict=True))
+        return Jets.concatenate([simulated, *observed])
+
     def without_measured(self, rows: Bool[np.ndarray, " measured"]) -> Self:
         if not rows.any():
             return self
@@ -154,7 +167,10 @@ def columns(events: Events, level: str, names: Sequence[str]) -> dict[str, np.nd
     return {name: values[passed] for name, values in table.items()}
 
 
-def choose_features(simulation: Events, features: Sequence[str]) -> dict[str, list[str]]:
+def choose_features(
+    simulation: Events, features: Sequence[str], constituents: bool = False
+) -> dict[str, list[str]]:
+    """The names for each level. With `constituents`, a network reads those beside them."""
     known = {level: Result.from_events(simulation).names(level) for level in LEVELS}
     everything = list(dict.fromkeys(known["part"] + known["reco"]))
     if unknown := [name for name in features if name not in everything]:
@@ -164,7 +180,7 @@ def choose_features(simulation: Events, features: Sequence[str]) -> dict[str, li
     chosen = {
         level: [name for name in dict.fromkeys(features) if name in known[level]]
         if features
-        else _usual(simulation.level(level))
+        else _usual(simulation.level(level), constituents)
         for level in LEVELS
     }
     for level, names in chosen.items():
@@ -176,7 +192,9 @@ def choose_features(simulation: Events, features: Sequence[str]) -> dict[str, li
     return chosen
 
 
-def _usual(level: Level) -> list[str]:
+def _usual(level: Level, constituents: bool) -> list[str]:
+    if constituents and level.jets is not None:
+        return sorted({*level.features, *_KINEMATICS})
     if level.features:
         return sorted(level.features)
     from jaxunfold.physics.observables import STANDARD  # FastJet is slow to import.

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,16 +17,22 @@ from jaxunfold.data.events import Events, Level
 from jaxunfold.errors import InputError
 from jaxunfold.reweighting.campaign import Campaign
 from jaxunfold.reweighting.classifier import Classifier, padded
+from jaxunfold.reweighting.constituents import PackedJets
 from jaxunfold.reweighting.features import Scaler
 from jaxunfold.reweighting.outcomes import Outcome
 from jaxunfold.reweighting.samples import columns
+from jaxunfold.training.steps import Params
 
 _KEY = "truth_network"
-_evaluate = jax.jit(Classifier.evaluate, static_argnums=0)
+
+
+@partial(jax.jit, static_argnums=0)
+def _logits(classifier: Classifier, params: Params, inputs: Any, jets: PackedJets | None) -> Any:
+    return classifier.evaluate(params, classifier.encoded(params, inputs, jets))[0]
 
 
 def attach(result: Result, campaign: Campaign, seeds: Sequence[Outcome], scale: float) -> Result:
-    scaler = campaign.part_scaler
+    scaler, encoder = campaign.part_scaler, campaign.part_classifier.encoder
     arrays = {
         "params": jax.tree.map(
             lambda *each: np.stack(each), *(seed.details["network"] for seed in seeds)
@@ -35,6 +43,7 @@ def attach(result: Result, campaign: Campaign, seeds: Sequence[Outcome], scale: 
     about = {
         "features": [*scaler.names],
         "network": campaign.config.network.model_dump(mode="json"),
+        "radius": encoder and encoder.radius,  # Of the jets whose constituents it reads.
     }
     return replace(
         result,
@@ -59,10 +68,13 @@ def reweight(
     about, arrays = result.metadata[_KEY], unflatten_dict(dict(result.extras), sep="/")[_KEY]
     scaler = Scaler(tuple(about["features"]), **arrays["scaler"])
     inputs = scaler(columns(truth, "part", scaler.names))
-    classifier, blocks = Classifier(Network(**about["network"])), jax.device_put(padded(inputs))
-    factors, passed = np.zeros(len(truth)), truth.level("part").passed
+    classifier = Classifier.of(Network(**about["network"]), about["radius"])
+    factors, passed, jets = np.zeros(len(truth)), truth.level("part").passed, None
+    if classifier.encoder and passed.any():
+        jets = PackedJets.of(truth.jets("part")[passed], [0, len(inputs)], 1)
+    blocks, jets = jax.device_put((padded(inputs), jets))
     for seed, norm in enumerate(arrays["norms"]):
         params = jax.tree.map(lambda values, seed=seed: values[seed], arrays["params"])
-        logits = np.asarray(_evaluate(classifier, params, blocks)[0], np.float64)
+        logits = np.asarray(_logits(classifier, params, blocks, jets), np.float64)
         factors[passed] += norm * np.exp(logits[: len(inputs)])
     return factors / len(arrays["norms"])

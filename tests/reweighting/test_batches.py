@@ -2,12 +2,12 @@ import jax
 import numpy as np
 import pytest
 
-from jaxunfold.reweighting.batches import Table, cheap_key, draw
+from jaxunfold.reweighting.batches import cheap_key, draw
 
 
 def test_batches_are_uniform_independent_and_stand_for_the_table():
-    table, key = Table(None, jax.numpy.array([0, 256, 1000]), None), cheap_key(np.uint32([0, 0]))
-    rows, shares = jax.vmap(lambda n: draw(table, 64, jax.random.fold_in(key, n)))(np.arange(4000))
+    bounds, key = jax.numpy.array([0, 256, 1000]), cheap_key(np.uint32([0, 0]))
+    rows, shares = jax.vmap(lambda n: draw(bounds, 64, jax.random.fold_in(key, n)))(np.arange(4000))
     rows = np.asarray(rows)
     np.testing.assert_allclose(shares.sum(1), 1000, rtol=1e-5)
     assert rows[:, :32].max() == 255 and (rows[:, 32:].min(), rows.max()) == (256, 999)
