@@ -14,6 +14,9 @@ from pydantic import (
 from jaxunfold.config.generative import Network as EncoderSizes
 from jaxunfold.config.schema import Config, Settings
 
+# A weight for each fake; one for all of them; or their shape and share as simulated.
+FakeRule = Literal["individual", "shared", "fixed"]
+
 
 class Network(Settings):
     # An encoder reads the constituents, and hands its summary of a jet to the hidden layers.
@@ -56,11 +59,11 @@ class Replicas(Settings):
 class ReweightingConfig(Config):
     method: Literal["omnifold", "ibu"] = "omnifold"
     iterations: PositiveInt | None = None  # None: as many as the data call for.
-    max_iterations: PositiveInt = 24  # Of that choice.
+    max_iterations: Annotated[int, Field(ge=2)] = 30  # Of that choice.
     features: tuple[str, ...] = ()  # None named: all that are stored, or else the standard ones.
     periodic: tuple[str, ...] = ()  # "NAME" for radians, or "NAME=PERIOD".
     cuts: tuple[str, ...] = ()  # On the particle level, after unfolding: "pt>300".
-    fakes: Literal["individual", "shared"] = "individual"
+    fakes: FakeRule = "individual"
     bins: PositiveInt = 15  # Of each of IBU's observables.
     network: Network = Network()
     step1: Training = Training(

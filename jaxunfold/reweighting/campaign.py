@@ -32,7 +32,7 @@ from jaxunfold.reweighting.iteration import (
     step_two,
 )
 from jaxunfold.reweighting.outcomes import Outcome
-from jaxunfold.reweighting.replicas import BOOTSTRAPS, CLOSURE, OTHER_RULE, SEED, Member
+from jaxunfold.reweighting.replicas import BOOTSTRAPS, CLOSURE, SEED, Member
 from jaxunfold.reweighting.samples import Columns, Samples
 from jaxunfold.training.devices import on_accelerator
 from jaxunfold.training.progress import progress_bar
@@ -258,14 +258,14 @@ class Campaign:
             data[self._measured_rows] = weights.measured / total
         else:
             data[: self._measured_rows.start] = weights.pseudo_data[samples.has_reco] / total
-        shared: Any = np.bool_((config.fakes == "shared") != (member.family == OTHER_RULE))
+        rule: Any = member.fake_rule(config.fakes) == np.array(["shared", "fixed"])
         rng = member.training_stream(config.seed)
         networks = [
             classifier.initial(scaler.width, rng)
             for classifier, scaler in zip(self._recipe.classifiers, self._scalers, strict=True)
         ]
         keys = rng.integers(2**32, size=(iterations, 2, 2), dtype=np.uint32)
-        return Start(Inputs(shares, data, shared), networks, keys, total)
+        return Start(Inputs(shares, data, *rule), networks, keys, total)
 
     def _iterate(
         self, run_step: RunStep, chunk: Sequence[Member], iterations: int, histogram: bool

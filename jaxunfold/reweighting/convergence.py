@@ -1,7 +1,6 @@
 """Histograms along the iterations, and the number of iterations that they call for."""
 
 from collections.abc import Iterable, Mapping
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +11,12 @@ from jaxunfold.reweighting.samples import Columns
 
 PILOTS = 4
 _BINS = 10
-_THRESHOLD = 0.5  # In standard deviations.
+_THRESHOLD = 0.4  # In standard deviations.
+# Slow changes hide in the noise. Going on costs variance, which the bootstraps do see.
+_MARGIN = 2
 _RULE = (
-    "The first number after which half as many iterations again move the unfolded histograms by "
-    "less than half their uncertainty, in a pilot run on bootstraps of the data."
+    "Twice the number at which a pilot run on bootstraps comes to rest: half as many iterations "
+    f"again move its histograms by less than {_THRESHOLD} of their uncertainty, or else least."
 )
 
 
@@ -52,7 +53,7 @@ class Choice(NamedTuple):
 
     def note(self) -> str:
         if self.settled:
-            return f"{self.iterations} iterations were chosen: more would change little."
+            return f"{self.iterations} iterations were chosen from the data alone."
         return (
             f"The result still moves at the limit of {self.iterations} iterations. Raise "
             "max_iterations to remove more of the prior."
@@ -64,27 +65,28 @@ class Choice(NamedTuple):
 
 
 def choose(pilot: Iterable[Mapping[str, Float[np.ndarray, "members bins"]]], most: int) -> Choice:
-    """From each iteration's histograms of independent bootstraps. It takes only those it needs."""
+    """From each iteration's histograms of a few bootstraps. It takes only those it needs."""
     seen = []
     changes: list[float] = []
-    for histograms in islice(pilot, most):
+    for histograms in pilot:
         seen.append(histograms)
         candidate = len(changes) + 1
         if len(seen) == candidate + (candidate + 1) // 2:
             squares = [_change(seen[candidate - 1][name], now) for name, now in histograms.items()]
             # The worst of many features is noisy, so it may move twice as far as their mean.
             changes.append(max(sum(squares) / len(squares), max(squares) / 4, 0) ** 0.5)
-            if changes[-1] < _THRESHOLD:
-                return Choice(candidate, True, changes)
-    return Choice(most, False, changes)
+            if changes[-1] < _THRESHOLD or _MARGIN * candidate >= most:
+                break
+    # Changes that grow again are a drift away from the answer.
+    iterations = min(_MARGIN * (1 + int(np.argmin(changes))), most)
+    return Choice(iterations, min(changes) < _THRESHOLD or iterations < most, changes)
 
 
 def _change(before: np.ndarray, after: np.ndarray) -> float:
-    """The squared mean change over the variance, less what noise alone would change."""
+    """The squared mean change over the variance, less the noise of that mean."""
     sizes = np.abs(before).mean(0)
     scale = np.divide(1, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
     step = after - before
-    # The members' mean holds the noise of the sample itself, and 1/members as much of their own.
-    real = step.mean(0) ** 2 - (1 + 1 / len(step)) * step.var(0, ddof=1)
+    real = step.mean(0) ** 2 - step.var(0, ddof=1) / len(step)
     variance = before.var(0, ddof=1) @ scale
     return float(real @ scale / variance) if variance > 0 else 0.0

@@ -100,8 +100,9 @@ class IBU(Unfolding):
         )
         self._places = np.divmod(entries, self._shape[1])
         self._selected = outputs.selected(config, samples.simulation)[samples.kept]
+        rule = "fixed" if config.fakes == "fixed" else "shared"
         replicas = config.replicas.model_copy(update=_NO_NETWORKS)
-        config = config.model_copy(update={"replicas": replicas, "fakes": "shared"})
+        config = config.model_copy(update={"replicas": replicas, "fakes": rule})
         super().__init__(config, samples, found, inputs.variations)
 
     def _of(self, config: ReweightingConfig, simulation: Events, background: Events | None) -> Self:
@@ -139,7 +140,7 @@ class IBU(Unfolding):
         columns = {name: self.samples.measured[name] for name in edges}
         return [Region.around(UNSUPPORTED, "data", columns, measured, lacking)]
 
-    def _iterations(self, weights: Weights) -> Iterator[Float[np.ndarray, " causes"]]:
+    def _iterations(self, weights: Weights, rule: str) -> Iterator[Float[np.ndarray, " causes"]]:
         """The factor on each cause bin's simulated weight, iteration by iteration."""
         entries = np.bincount(self._entry, weights.simulation[self._seen])
         response = sparse.coo_array((entries, self._places), self._shape)
@@ -150,21 +151,29 @@ class IBU(Unfolding):
         seen, sizes = response.sum(0), abs(response)
         # A cause that the detector never sees keeps its prior.
         usable = np.abs(seen) > _CANCELLED * sizes.sum(0)
-        factors = np.full(self._shape[1], self.samples.scale(weights))
+        prior = self.samples.scale(weights)
+        factors = np.full(self._shape[1], prior)
         while True:
             folded = response @ factors
             cancels = np.abs(folded) <= _CANCELLED * (sizes @ np.abs(factors))
             omega = np.divide(data, folded, out=np.zeros(len(data)), where=~cancels)
             factors = factors * np.divide(omega @ response, seen, np.ones(len(seen)), where=usable)
+            if rule == "fixed":
+                # What fixed fakes may not take up goes to the other causes.
+                factors *= 1 + seen[0] * (factors[0] - prior) / np.sum(seen[1:] * factors[1:])
+                factors[0] = prior
             yield factors
 
-    def _unfolded(self, weights: Weights) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each iteration's factors and histograms."""
+    def _unfolded(self, member: Member) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each iteration's factors on the scaled simulation, and its histograms."""
+        weights = member.weights(self.samples, self.config.seed)
+        scale = self.samples.scale(weights)
         prior = np.bincount(self._cause, weights.simulation * self._selected)
-        return ((each, self.spectra((prior * each)[1:])) for each in self._iterations(weights))
+        for factors in self._iterations(weights, member.fake_rule(self.config.fakes)):
+            yield factors / scale, self.spectra((prior * factors)[1:])
 
     def _histograms(self, members: Sequence[Member]) -> Iterator[np.ndarray]:
-        runs = [self._unfolded(m.weights(self.samples, self.config.seed)) for m in members]
+        runs = map(self._unfolded, members)
         return (
             np.stack([histograms for _, histograms in step]) for step in zip(*runs, strict=True)
         )
@@ -175,10 +184,9 @@ class IBU(Unfolding):
         # An event outside the bins at both levels takes no part, and keeps its prior.
         idle = ~self._seen & (self._cause == 0)
         for member in members:
-            weights = member.weights(self.samples, self.config.seed)
-            factors, histograms = zip(*islice(self._unfolded(weights), iterations), strict=True)
+            factors, histograms = zip(*islice(self._unfolded(member), iterations), strict=True)
             kept = np.stack(factors if member.family == SEED else factors[-1:])
-            ratios = (kept / self.samples.scale(weights))[:, self._cause]
+            ratios = kept[:, self._cause]
             ratios[:, idle] = 1
             yield Outcome(ratios, np.stack(histograms), {})
 

@@ -66,6 +66,7 @@ class Inputs(NamedTuple):
     simulation: Float[Array, " events"]
     measured: Float[Array, " rows"]  # Over the rows of step I's table.
     shared_fakes: Bool[Array, ""]
+    fixed_fakes: Bool[Array, ""]
 
 
 class Step(NamedTuple):
@@ -105,7 +106,9 @@ def step_two(
     norm = jnp.sum(fit.trust * classes[0]) / jnp.sum(fit.trust * classes[1] * nu)
 
     shared = jnp.sum(fakes * pulled) / jnp.where(fakes.sum() == 0, 1, fakes.sum())
-    of_fakes = jnp.where(inputs.shared_fakes, shared, pulled)
+    of_fakes = jnp.where(inputs.fixed_fakes, 1, jnp.where(inputs.shared_fakes, shared, pulled))
+    # What fixed fakes may not take up goes to the other events, so that the total stays.
+    norm *= 1 + inputs.fixed_fakes * jnp.sum(fakes * (pulled - 1)) / totals[0, 0]
     ratios = jnp.where(part.passed, norm * part.to_events(nu), of_fakes)
     return Step(fit.params, ratios), fit.loss, norm
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxunfold.analysis.histograms import SQUARED_WEIGHTS
-from jaxunfold.config.reweighting import Replicas
+from jaxunfold.config.reweighting import FakeRule, ReweightingConfig
 from jaxunfold.reweighting.samples import Samples, Weights
 from jaxunfold.reweighting.systematics import Variation
 
@@ -17,6 +17,7 @@ SIMULATION = "simulation_bootstrap"
 BACKGROUND = "background_bootstrap"
 CLOSURE = "closure"
 OTHER_RULE = "other_fake_rule"
+FIXED_RULE = "fixed_fake_rule"
 PILOT = "pilot_bootstrap"
 BOOTSTRAPS = (DATA, SIMULATION, BACKGROUND)
 _STREAMS = {SEED: 0, DATA: 1, SIMULATION: 2, BACKGROUND: 4, PILOT: 5}
@@ -37,15 +38,25 @@ class Member(NamedTuple):
     number: int
     variation: Variation | None = None  # Samples with the nominal rows and other weights.
     pseudo_data: np.ndarray | None = None
+    measured: np.ndarray | None = None  # Other weights for the rows of the measured file.
 
     def training_stream(self, seed: int) -> np.random.Generator:
         """The other families train just as the first seed does, so they hold no seed noise."""
         own = self.family in (SEED, PILOT)
         return replica_stream(seed, SEED, self.number * own)
 
+    def fake_rule(self, nominal: FakeRule) -> FakeRule:
+        if self.family == OTHER_RULE:
+            return "shared" if nominal == "individual" else "individual"
+        return "fixed" if self.family == FIXED_RULE else nominal
+
     def weights(self, samples: Samples, seed: int) -> Weights:
         if self.variation is not None:
             return samples.weights_of(*self.variation)
+        if self.measured is not None:
+            background = samples.weights.measured[samples.data_size :]
+            measured = np.concatenate([self.measured[samples.used[0]], background])
+            return samples.weights._replace(measured=measured)
         if self.family == SQUARED_WEIGHTS:
             return Weights(samples.weights.simulation**2, samples.weights.measured**2)
         if self.family in (*BOOTSTRAPS, PILOT):
@@ -78,13 +89,28 @@ class Member(NamedTuple):
         return Weights(simulation, measured), counts
 
 
-def members(replicas: Replicas, samples: Samples) -> list[Member]:
-    """The seeds come first, and then the other rule for fakes."""
+def natures(config: ReweightingConfig, samples: Samples) -> list[str]:
+    """The families whose results the closure tests take for nature.
+
+    Where there are fakes, these are the rules that leave them less freedom than the nominal one.
+    """
+    if not (config.replicas.closure and config.replicas.data_bootstraps):
+        return []
+    if samples.has_part.all() or config.fakes == "fixed":
+        return [SEED]
+    has_shared = config.fakes == "individual" and config.replicas.other_fake_rule
+    return [FIXED_RULE, *[OTHER_RULE] * has_shared]
+
+
+def members(config: ReweightingConfig, samples: Samples) -> list[Member]:
+    """All but variations and closure tests. The seeds come first, and then other rules."""
+    replicas = config.replicas
     of_background = replicas.background_bootstraps
     of_background = replicas.data_bootstraps if of_background is None else of_background
     sizes = {
         SEED: replicas.seeds,
         OTHER_RULE: replicas.other_fake_rule and not samples.has_part.all(),
+        FIXED_RULE: FIXED_RULE in natures(config, samples),
         SQUARED_WEIGHTS: replicas.squared_weights,
         DATA: replicas.data_bootstraps,
         SIMULATION: replicas.simulation_bootstraps,

@@ -13,9 +13,7 @@ from jaxunfold.data import checks
 from jaxunfold.data.events import Events
 from jaxunfold.errors import InputError, located
 
-_RESERVED = re.compile(
-    rf"seed|closure|other_fake_rule|.*_bootstrap|{STATISTICAL}|{SQUARED_WEIGHTS}.*"
-)
+_RESERVED = re.compile(rf"seed|closure|.*_fake_rule|.*_bootstrap|{STATISTICAL}|{SQUARED_WEIGHTS}.*")
 _BACKGROUND = re.compile(r"background\s*([:*])\s*(.+)", re.IGNORECASE)
 
 

@@ -9,7 +9,15 @@ from jaxtyping import Float
 from jaxunfold.analysis.histograms import SQUARED_WEIGHTS
 from jaxunfold.config.reweighting import ReweightingConfig
 from jaxunfold.reweighting.outcomes import Outcome
-from jaxunfold.reweighting.replicas import BOOTSTRAPS, CLOSURE, DATA, OTHER_RULE, SEED, Member
+from jaxunfold.reweighting.replicas import (
+    BOOTSTRAPS,
+    CLOSURE,
+    DATA,
+    FIXED_RULE,
+    OTHER_RULE,
+    SEED,
+    Member,
+)
 from jaxunfold.reweighting.samples import Samples
 
 
@@ -29,7 +37,8 @@ class Tally:
         self.seeds: list[Outcome] = []
         self.counts: list[np.ndarray] = []
         self.histograms: dict[str, list[np.ndarray]] = defaultdict(list)
-        self.other_rule: np.ndarray | None = None
+        self.other_rules: dict[str, np.ndarray] = {}
+        self._missed: list[np.ndarray] = []  # By each closure test.
 
     def add(self, member: Member, outcome: Outcome) -> None:
         family, samples = member.family, self._samples
@@ -44,13 +53,14 @@ class Tally:
         elif family == SQUARED_WEIGHTS:
             weights = np.sqrt(weights)
         elif family == CLOSURE:
-            weights = self.history[-1] + (drawn.pseudo_data - weights)
+            self._missed.append(drawn.pseudo_data - weights)
+            return
         else:
             weights *= self._recentre
         if family in (SEED, *BOOTSTRAPS) and outcome.histograms.size:
             self.histograms[family].append(outcome.histograms)
-        if family == OTHER_RULE:
-            self.other_rule = weights
+        if family in (OTHER_RULE, FIXED_RULE):
+            self.other_rules[family] = weights
             return
         if family not in self._families:
             self._families[family] = np.zeros((self._sizes[family], len(samples.kept)), np.float32)
@@ -70,10 +80,9 @@ class Tally:
             self._recentre = np.divide(self.history[-1], first, out=ones, where=first > 0)
             self.history *= self._prior
 
-    def pseudo_data(self) -> Float[np.ndarray, " events"]:
-        """A nature that explains the data by its truth, with fakes of the simulation's shape."""
-        shared = self._config.fakes == "shared" or self.other_rule is None
-        weights = np.array(self.history[-1] if shared else self.other_rule, np.float64)
+    def pseudo_data(self, family: str) -> Float[np.ndarray, " events"]:
+        """A nature with this family's truth, and fakes of the simulation's shape."""
+        weights = np.array(self.other_rules.get(family, self.history[-1]), np.float64)
         fakes = ~self._samples.has_part
         if total := self._prior[fakes].sum():
             weights[fakes] = self._prior[fakes] * (weights[fakes].sum() / total)
@@ -81,4 +90,9 @@ class Tally:
 
     def replicas(self) -> dict[str, Float[np.ndarray, "replicas rows"]]:
         lone_seed = SEED if len(self.seeds) == 1 else None
-        return {family: rows for family, rows in self._families.items() if family != lone_seed}
+        found = {family: rows for family, rows in self._families.items() if family != lone_seed}
+        if self._missed:
+            worst = max(self._missed, key=lambda each: np.abs(each[self._samples.has_part]).sum())
+            corrected = (self.history[-1:] + worst).astype(np.float32)
+            found[CLOSURE] = self._samples.to_rows(corrected)
+        return found

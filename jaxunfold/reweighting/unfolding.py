@@ -42,16 +42,16 @@ class Unfolding(ABC):
     ) -> None:
         outputs.selected(config, samples.simulation)  # A wrong cut must fail before any training.
         self.config, self.samples, self.regions = config, samples, regions
-        self.members = replicas.members(config.replicas, samples)
+        self.members = replicas.members(config, samples)
         self._systematics = list(variations or ())
         self._apart: list[tuple[str, Unfolding]] = []
         for family, listed in (variations or {}).items():
             for number, variation in enumerate(listed):
                 with located(f"variation {family!r}"):
                     self._add(Member(family, number, variation))
-        if config.replicas.closure and config.replicas.data_bootstraps:
-            self.members.append(Member(CLOSURE, 0))
-            self._systematics.append(CLOSURE)
+        self._natures = replicas.natures(config, samples)
+        self.members += [Member(CLOSURE, number) for number in range(len(self._natures))]
+        self._systematics += [CLOSURE] * bool(self._natures)
 
     @property
     @abstractmethod
@@ -75,7 +75,7 @@ class Unfolding(ABC):
 
     @abstractmethod
     def _histograms(self, members: Sequence[Member]) -> Iterator[Float[np.ndarray, "members bins"]]:
-        """The members' `spectra` after each iteration, up to `max_iterations`."""
+        """The members' `spectra` after each iteration, for `max_iterations` at least."""
 
     @abstractmethod
     def _described(self, result: Result, seeds: Sequence[Outcome]) -> Result:
@@ -129,6 +129,17 @@ class Unfolding(ABC):
             metadata["notes"] = [*metadata["notes"], choice.note()]
         return replace(result, replicas=families, variations=dict(nested), metadata=metadata)
 
+    def trials(
+        self, members: Sequence[Member], directory: Path | None
+    ) -> Iterator[Float[np.ndarray, " rows"]]:
+        """Each member's absolute weights after `config.iterations`, which must be set."""
+        assert self.config.iterations
+        outcomes = self._outcomes(members, self.config.iterations, directory)
+        for member, outcome in zip(members, outcomes, strict=True):
+            drawn = member.weights(self.samples, self.config.seed)
+            prior = drawn.simulation * self.samples.scale(drawn)
+            yield self.samples.to_rows(prior * outcome.ratios[-1])
+
     def _choice(self, directory: Path | None) -> Choice:
         stored = directory and directory / "iterations.json"
         if stored and stored.exists():
@@ -145,17 +156,22 @@ class Unfolding(ABC):
         """The result with every member's weights, each taken in as soon as it is found."""
         config, samples = self.config, self.samples
         tally = Tally(config, samples, self.members)
-        # The closure test comes last, and its pseudo-data come from the first members.
-        split = len(self.members)
-        if self.members[-1].family == CLOSURE:
-            needed = sum(member.family in (SEED, OTHER_RULE) for member in self.members)
-            split = max(needed, (split - 1) // self.chunk_size * self.chunk_size)
+        # The closure tests come last, and their pseudo-data come from the first members.
+        split = len(self.members) - len(self._natures)
+        if self._natures:
+            needed = sum(
+                member.family in (SEED, *self._natures, OTHER_RULE) for member in self.members
+            )
+            split = max(needed, split // self.chunk_size * self.chunk_size)
         for stage in filter(None, (self.members[:split], self.members[split:])):
-            if stage[-1].family == CLOSURE:
-                stage[-1] = stage[-1]._replace(pseudo_data=tally.pseudo_data())
-            for member, outcome in zip(
-                stage, self._outcomes(stage, iterations, directory), strict=True
-            ):
+            members = [
+                each._replace(pseudo_data=tally.pseudo_data(self._natures[each.number]))
+                if each.family == CLOSURE
+                else each
+                for each in stage
+            ]
+            outcomes = self._outcomes(members, iterations, directory)
+            for member, outcome in zip(members, outcomes, strict=True):
                 tally.add(member, outcome)
 
         result = outputs.assemble(config, samples, tally.history, tally.replicas(), self.regions)
@@ -167,6 +183,7 @@ class Unfolding(ABC):
                 extras[f"by_iteration/{family}/{name}"] = values
                 extras[f"by_iteration/edges/{name}"] = self.spectra.edges[name]
         result = self._described(replace(result, extras=extras), tally.seeds)
-        if tally.other_rule is None:
+        if OTHER_RULE not in tally.other_rules:
             return result
-        return fake_rules.attach(result, config.fakes, samples.to_rows(tally.other_rule))
+        other = samples.to_rows(tally.other_rules[OTHER_RULE])
+        return fake_rules.attach(result, config.fakes, other)
