@@ -28,21 +28,21 @@ _SIZES: dict[str, dict[str, Any]] = {
     },
 }
 
-# On constituents a member costs minutes on a CPU, so there are few of them and no pilot.
+# On constituents a member costs about a minute on a CPU, so there are few of them.
 _ON_CONSTITUENTS: dict[str, dict[str, Any]] = {
     "quick": {
-        "iterations": 4,
+        "iterations": 5,
         "step1": {**_ENCODER_TRAINING, "steps": 256, "max_passes": 4, **_FIRST_STEP},
         "step2": {**_ENCODER_TRAINING, "steps": 128, "max_passes": 4},
         "replicas": {"seeds": 2, "data_bootstraps": 3, "simulation_bootstraps": 2},
-        "validation": {"enabled": False},
+        "validation": {"toys": 0, "stresses": 1},
     },
     "medium": {
-        "iterations": 8,
+        "max_iterations": 10,
         "step1": {**_ENCODER_TRAINING, "steps": 512, "max_passes": 4, **_FIRST_STEP},
         "step2": {**_ENCODER_TRAINING, "steps": 256, "max_passes": 4},
         "replicas": {"seeds": 4, "data_bootstraps": 6, "simulation_bootstraps": 6},
-        "validation": {"enabled": False},
+        "validation": {"toys": 8},
     },
     "paper": {
         "network": {"hidden": (64, 64), "encoder": _LARGE_ENCODER},

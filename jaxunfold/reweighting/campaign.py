@@ -249,7 +249,7 @@ class Campaign:
         return jax.tree.map(lambda *leaves: np.stack(leaves), *starts)
 
     def _start_of(self, member: Member, iterations: int) -> Start:
-        config, samples = self.config, self.samples
+        config, samples = member.config or self.config, self.samples
         weights = member.weights(samples, config.seed)
         total: Any = np.float64(samples.total(weights))
         shares: Any = padded((weights.simulation * (samples.scale(weights) / total)).astype("f4"))
@@ -258,14 +258,15 @@ class Campaign:
             data[self._measured_rows] = weights.measured / total
         else:
             data[: self._measured_rows.start] = weights.pseudo_data[samples.has_reco] / total
-        rule: Any = member.fake_rule(config.fakes) == np.array(["shared", "fixed"])
+        shared, fixed = member.fake_rule(config.fakes) == np.array(["shared", "fixed"])
         rng = member.training_stream(config.seed)
         networks = [
             classifier.initial(scaler.width, rng)
             for classifier, scaler in zip(self._recipe.classifiers, self._scalers, strict=True)
         ]
         keys = rng.integers(2**32, size=(iterations, 2, 2), dtype=np.uint32)
-        return Start(Inputs(shares, data, *rule), networks, keys, total)
+        rates: Any = np.array([config.step1.learning_rate, config.step2.learning_rate], "f4")
+        return Start(Inputs(shares, data, shared, fixed, rates), networks, keys, total)
 
     def _iterate(
         self, run_step: RunStep, chunk: Sequence[Member], iterations: int, histogram: bool

@@ -13,10 +13,11 @@ PILOTS = 4
 _BINS = 10
 _THRESHOLD = 0.4  # In standard deviations.
 # Slow changes hide in the noise. Going on costs variance, which the bootstraps do see.
-_MARGIN = 2
+_MARGIN, _FEWEST = 2, 8
 _RULE = (
-    "Twice the number at which a pilot run on bootstraps comes to rest: half as many iterations "
-    f"again move its histograms by less than {_THRESHOLD} of their uncertainty, or else least."
+    "Twice the number at which a pilot run on bootstraps comes to rest, and at least "
+    f"{_FEWEST}. At rest, half as many iterations again move its histograms by less than "
+    f"{_THRESHOLD} of their uncertainty, or else least."
 )
 
 
@@ -78,7 +79,7 @@ def choose(pilot: Iterable[Mapping[str, Float[np.ndarray, "members bins"]]], mos
             if changes[-1] < _THRESHOLD or _MARGIN * candidate >= most:
                 break
     # Changes that grow again are a drift away from the answer.
-    iterations = min(_MARGIN * (1 + int(np.argmin(changes))), most)
+    iterations = min(max(_MARGIN * (1 + int(np.argmin(changes))), _FEWEST), most)
     return Choice(iterations, min(changes) < _THRESHOLD or iterations < most, changes)
 
 

@@ -21,7 +21,7 @@ from jaxunfold.config.schema import Schedule
 from jaxunfold.reweighting.batches import Table, Words, cheap_key
 from jaxunfold.reweighting.classifier import Classifier, Fit
 from jaxunfold.training.devices import on_accelerator
-from jaxunfold.training.steps import Params
+from jaxunfold.training.steps import Params, tuned
 
 # Where the data outweigh the simulation by more than this, it cannot stand in for them.
 SUPPORT_RATIO = 100.0
@@ -37,8 +37,13 @@ class Recipe:
     trainings: tuple[Training, Training]
     schedules: tuple[Schedule, Schedule]
 
-    def fit(self, step: int, params: Params, table: Table, weights: Array, key: Words) -> Fit:
-        training, plan = self.trainings[step], self.schedules[step]
+    def fit(
+        self, step: int, rates: Array, params: Params, table: Table, weights: Array, key: Words
+    ) -> Fit:
+        training, plan = (
+            self.trainings[step],
+            tuned(self.schedules[step], learning_rate=rates[step]),
+        )
         return self.classifiers[step].fit(training, plan, params, table, weights, cheap_key(key))
 
 
@@ -67,6 +72,7 @@ class Inputs(NamedTuple):
     measured: Float[Array, " rows"]  # Over the rows of step I's table.
     shared_fakes: Bool[Array, ""]
     fixed_fakes: Bool[Array, ""]
+    learning_rates: Float[Array, " 2"]
 
 
 class Step(NamedTuple):
@@ -81,7 +87,8 @@ def step_one(
 ) -> tuple[Step, Float[Array, ""], Bool[Array, " rows"]]:
     """From ν to ω·ν. Also gives the loss, and the rows where the simulation has no support."""
     pushed = reco.to_rows(inputs.simulation * step.ratios)
-    fit = recipe.fit(0, step.params, reco.table, jnp.stack([inputs.measured, pushed]), key)
+    classes = jnp.stack([inputs.measured, pushed])
+    fit = recipe.fit(0, inputs.learning_rates, step.params, reco.table, classes, key)
     # Each step's ratio is scaled to the total that an ideal classifier would give. Data that
     # the simulation cannot describe are left out of it, and not spread over the rest.
     unsupported = fit.logits > math.log(SUPPORT_RATIO)
@@ -101,7 +108,7 @@ def step_two(
     matched, fakes = weights * (reco.passed & part.passed), weights * ~part.passed
     classes = jnp.stack([part.to_rows(matched * pulled), part.to_rows(matched)])
     totals = classes.sum(1, keepdims=True)
-    fit = recipe.fit(1, step.params, part.table, classes / totals, key)
+    fit = recipe.fit(1, inputs.learning_rates, step.params, part.table, classes / totals, key)
     nu = jnp.exp(fit.logits)
     norm = jnp.sum(fit.trust * classes[0]) / jnp.sum(fit.trust * classes[1] * nu)
 

@@ -39,6 +39,7 @@ class Member(NamedTuple):
     variation: Variation | None = None  # Samples with the nominal rows and other weights.
     pseudo_data: np.ndarray | None = None
     measured: np.ndarray | None = None  # Other weights for the rows of the measured file.
+    config: ReweightingConfig | None = None  # A sweep's trial, with its own seed and rates.
 
     def training_stream(self, seed: int) -> np.random.Generator:
         """The other families train just as the first seed does, so they hold no seed noise."""

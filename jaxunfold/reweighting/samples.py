@@ -15,6 +15,7 @@ from jaxunfold.errors import InputError, located
 from jaxunfold.physics.jets import Jets
 
 Columns = Mapping[str, np.ndarray]
+MOST_CONSTITUENTS = 1000
 _KINEMATICS = ("pt", "eta", "phi", "m", "n")
 
 
@@ -57,16 +58,19 @@ class Samples:
         with located("simulation"):
             names = choose_features(simulation, features, constituents)
             part, reco = (columns(simulation, level, names[level]) for level in LEVELS)
+            for name, level in simulation.levels().items():
+                if constituents and level.jets is not None:
+                    _require_encodable(simulation, name)
         observed = {"measured": measured} | (
             {} if background is None else {"background": background}
         )
         tables = []
         for label, events in observed.items():
             with located(label):
+                _require_alike(events, simulation)
                 tables.append(columns(events, "reco", names["reco"]))
-                _require_radius(events, simulation)
                 if constituents and simulation.level("reco").jets is not None:
-                    events.jets("reco")
+                    _require_encodable(events, "reco")
         has_part, has_reco = (simulation.level(level).passed for level in LEVELS)
         kept = has_part | has_reco
         used = tuple(events.level("reco").passed for events in observed.values())
@@ -202,7 +206,17 @@ def _usual(level: Level, constituents: bool) -> list[str]:
     return list(STANDARD)
 
 
-def _require_radius(events: Events, simulation: Events) -> None:
+def _require_encodable(events: Events, level: str) -> None:
+    counts = events.jets(level).counts
+    if counts.max() > MOST_CONSTITUENTS:
+        raise InputError(
+            f"{level}/counts is {counts.max()} in row {counts.argmax()}, and the classifier reads "
+            f"up to {MOST_CONSTITUENTS}. Apply a pT cut to all samples alike, or unfold features."
+        )
+
+
+def _require_alike(events: Events, simulation: Events) -> None:
+    checks.same_units(simulation.level("reco"), events.level("reco"))
     if events.level("reco").jets is not None and not np.isclose(events.radius, simulation.radius):
         raise InputError(
             f"its jets have radius {events.radius:g} and the simulation's {simulation.radius:g}. "

@@ -132,9 +132,9 @@ class Unfolding(ABC):
     def trials(
         self, members: Sequence[Member], directory: Path | None
     ) -> Iterator[Float[np.ndarray, " rows"]]:
-        """Each member's absolute weights after `config.iterations`, which must be set."""
-        assert self.config.iterations
-        outcomes = self._outcomes(members, self.config.iterations, directory)
+        """Each member's absolute weights after `config.iterations`, or the chosen number."""
+        iterations = self.config.iterations or self._choice(directory).iterations
+        outcomes = self._outcomes(members, iterations, directory)
         for member, outcome in zip(members, outcomes, strict=True):
             drawn = member.weights(self.samples, self.config.seed)
             prior = drawn.simulation * self.samples.scale(drawn)
