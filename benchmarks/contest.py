@@ -1,7 +1,8 @@
-"""The paper-size constituent Transformer and its PyTorch twin, on the same jets."""
+"""A paper-size constituent network and its PyTorch baseline, on the same jets."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import ClassVar
 
 import jax
 import numpy as np
@@ -15,34 +16,41 @@ from jaxunfold.config.generative import GenerativeConfig, Solver
 from jaxunfold.config.loading import validate
 from jaxunfold.data.events import Events
 from jaxunfold.data.packing import Slots
-from jaxunfold.generative.constituents import ConstituentStage
+from jaxunfold.generative.equivariant import stage_types
 from jaxunfold.generative.features import Observed
 from jaxunfold.generative.scaling import Scalers
-from jaxunfold.training.devices import enable_compilation_cache, on_accelerator
+from jaxunfold.training.devices import on_accelerator
 
 SAMPLES = ("zjets", "top")
-CPU_BATCH = {"zjets": 256, "top": 64}  # An accelerator takes the paper's batch size.
 BUCKETS = (2, 4, 8)
 
 
 class Contest:
     """One sample's jets, network and weights, in the form that each side takes."""
 
+    word = "transformer"
+    cpu_batch: ClassVar = {"zjets": 256, "top": 64}  # An accelerator takes the paper's.
+    modes: ClassVar = ({"compiled": False}, {"compiled": True})  # Of the baseline.
+
     def __init__(self, name: str, events: Events) -> None:
-        enable_compilation_cache()
-        config = jaxunfold.get_config(f"{name}:paper")
+        config = jaxunfold.get_config(f"{name}:paper,{self.word}")
         config.constituents.solver = Solver().model_dump()
         if not on_accelerator():
-            config.constituents.schedule.batch_size = CPU_BATCH[name]
+            config.constituents.schedule.batch_size = self.cpu_batch[name]
         self.events, self.batch_size = events, config.constituents.schedule.batch_size
-        self.stage = ConstituentStage(validate(config, GenerativeConfig), Scalers())
+        self.stage = stage_types(self.word)[2](validate(config, GenerativeConfig), Scalers())
         examples = self.examples(events)
         self.stage.plan(examples)
         self.pool = jax.device_put(self.stage.pool(examples, events.weights))
-        self.params = self.stage.initial_params(self.pool, jax.random.key(0))
-        # The head starts at zero, which would hide any difference between the networks.
-        head = self.params["params"]["head"]
-        head["kernel"] = 0.02 * jax.random.normal(jax.random.key(1), head["kernel"].shape)
+        params = self.stage.initial_params(self.pool, jax.random.key(0))
+        # Heads start at zero, which would hide any difference between the networks.
+        rng = np.random.default_rng(0)
+        self.params = jax.device_put(
+            jax.tree.map(
+                lambda x: x if x.any() else rng.normal(0, 0.02, x.shape).astype(x.dtype),
+                jax.device_get(params),
+            )
+        )
 
     def examples(self, events: Events):
         return self.stage.examples(Observed(events.jets("reco")), Observed(events.jets("part")))
@@ -63,11 +71,16 @@ class Contest:
         x = batch[0].values
         return jax.jit(self.stage.network_inputs)(x, np.zeros(len(x), np.float32), batch)
 
+    def table(self, inputs) -> jax.Array:
+        """Our network's inputs as the baseline takes them: a row for each token."""
+        return inputs
+
     def padded(self, events: Events, buckets: int) -> list[tuple[torch.Tensor, ...]]:
         """Length buckets, each padded to its longest jet, with the inputs ready on the device."""
-        target, (own,), condition, (other,) = jax.device_get(self._inputs(events))
+        target, (own,), condition, (other,) = self._inputs(events)
         sides = [
-            (x.reshape(*ids.shape, -1), ids >= 0) for x, ids in ((target, own), (condition, other))
+            (np.reshape(self.table(x), (*ids.shape, -1)), np.asarray(ids) >= 0)
+            for x, ids in ((target, own), (condition, other))
         ]
         size = sum(real.sum(1) / real.sum() for _, real in sides)
         return [
@@ -89,12 +102,14 @@ class Contest:
         return float(abs(ours - theirs).max() / theirs.std())
 
     def fastest(self, events: Events, runner: Callable) -> tuple[str, Callable]:
-        """The baseline's best shot: the best number of buckets, then eager or compiled."""
-        eager = self.network(compiled=False)
+        """The baseline's best shot: the best number of buckets, then the best mode."""
+        networks = {
+            " and ".join(k for k, on in mode.items() if on) or "eager": self.network(**mode)
+            for mode in self.modes
+        }
         batches = {count: self.padded(events, count) for count in BUCKETS}
-        seconds = median_seconds({n: runner(eager, batch) for n, batch in batches.items()}, 1)
+        seconds = median_seconds({n: runner(networks["eager"], b) for n, b in batches.items()}, 1)
         count = min(seconds, key=seconds.get)
-        networks = {"eager": eager, "compiled": self.network(compiled=True)}
-        seconds = median_seconds({k: runner(v, batches[count]) for k, v in networks.items()}, 2)
+        seconds = median_seconds({k: runner(v, batches[count]) for k, v in networks.items()}, 1)
         mode = min(seconds, key=seconds.get)
         return f"{mode}, {count} buckets", partial(runner, networks[mode], batches[count])

@@ -1,109 +1,94 @@
 """Our L-GATr against the `lgatr` package with the same weights: outputs and gradients."""
 
-import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import lgatr
 import numpy as np
 import torch
+from lgatr_weights import Translator
 from timing import Outcome
 
-from jaxunfold.nn.lgatr import Decoder, Encoder, Multivectors, Sizes, algebra
+from jaxunfold.nn.lgatr import Decoder, Encoder, Multivectors, Sizes, Vectors
+from jaxunfold.nn.lgatr.attention import Attention
+from jaxunfold.nn.lgatr.network import Norm
 
-TOKENS, CHANNELS, SCALARS = 7, 2, 3
-
-
-def linear_weights(layer, channels: int, scalars: int, reflections: bool, part=(0, 1)) -> dict:
-    """Our form of a linear layer, or of one of its equal parts, read off its response to units."""
-    index, sign = algebra.STANDARD_INDEX, algebra.STANDARD_SIGN
-    dtype = layer.weight.dtype
-
-    def response(element: int, extra: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """Rows: `extra` scalars, the element's channels, its dual's channels, and no input."""
-        units = torch.eye(extra + 2 * channels + 1, dtype=dtype)
-        blades = torch.zeros(len(units), channels, 16, dtype=dtype)
-        pair = (element, element + 1)
-        for half, each in zip(units[:, extra:-1].chunk(2, 1), pair, strict=True):
-            blades[..., index[each]] = int(sign[each]) * half
-        given = units[:, :extra] if extra else units.new_zeros(len(units), scalars)
-        out, out_scalars = layer(blades, given)
-        columns = [int(sign[each]) * out[..., index[each]] for each in pair]
-        if extra and out_scalars is not None:
-            columns.insert(0, out_scalars)
-        joined = torch.cat([column.chunk(part[1], 1)[part[0]] for column in columns], 1)
-        return joined[:-1] - joined[-1], joined[-1]
-
-    (invariant, bias), (vector, _), (bivector, _) = map(response, (0, 2, 10), (scalars, 0, 0))
-    width = vector.shape[1] // 2
-    weights = {"invariant": invariant, "vector": vector, "bivector": bivector[:channels, :width]}
-    if reflections:
-        for name in ("invariant", "vector"):
-            both = weights[name]
-            weights |= {name: both[:-channels, :-width], f"{name}_dual": both[-channels:, -width:]}
-    else:
-        weights["bivector_dual"] = bivector[:channels, width:]
-    if layer.s2mvs.bias is not None:
-        weights["bias"] = bias[:-width] if reflections else bias
-    return weights
+TOKENS, CHANNELS, SCALARS = 7, 16, 64
+SEGMENTS = (np.zeros((1, TOKENS), int),)
 
 
-def our_weights(network, sizes: Sizes) -> dict:
-    """The package's weights in our layout, as a differentiable function of them."""
-
-    def linear(layer, *part):
-        inputs = layer.weight.shape[1], layer.s2mvs.in_features
-        return linear_weights(layer, *inputs, sizes.reflections, part or (0, 1))
-
-    def block(theirs) -> dict:
-        own, (product, _, down) = theirs.attention, theirs.mlp.layers
-        names = ("query", "key", "value")
-        weights = {
-            "attention": {
-                **{name: linear(own.qkv_module.in_linear, i, 3) for i, name in enumerate(names)},
-                "out": linear(own.out_linear),
-            },
-            "mlp": {
-                "left": linear(product.linear_left),
-                "right": linear(product.linear_right),
-                "mix": linear(product.linear_out),
-                "down": linear(down),
-            },
-        }
-        norms = {"attention": theirs.norm1, "mlp": theirs.norm2}
-        if cross := getattr(theirs, "crossattention", None):
-            weights["cross"] = {
-                "query": linear(cross.q_linear),
-                "key": linear(cross.kv_linear, 0, 2),
-                "value": linear(cross.kv_linear, 1, 2),
-                "out": linear(cross.out_linear),
-            }
-            norms |= {"cross": theirs.norm2, "condition": theirs.norm_cond, "mlp": theirs.norm3}
-        for name, norm in norms.items() if sizes.affine else ():
-            weights[f"{name}_norm"] = {"grades": norm.weight_mv.T, "scalars": norm.weight_s}
-        return weights
-
-    blocks = {f"block_{number}": block(each) for number, each in enumerate(network.blocks)}
-    return {"embed": linear(network.linear_in), "head": linear(network.linear_out), **blocks}
+class Case(NamedTuple):
+    name: str
+    theirs: torch.nn.Module
+    translate: Callable
+    ours: nn.Module
+    call: Callable = lambda module, x: module(x)
+    inputs: int = 1
 
 
 def their_network(sizes: Sizes, conditional: bool) -> torch.nn.Module:
-    settings = {
-        "num_blocks": sizes.blocks,
-        "hidden_mv_channels": sizes.channels,
-        "hidden_s_channels": sizes.scalars,
-        **dict.fromkeys(("in_mv_channels", "out_mv_channels"), CHANNELS),
-        **dict.fromkeys(("in_s_channels", "out_s_channels"), SCALARS),
+    kind = "v" if sizes.slim else "mv"
+    settings = {"num_blocks": sizes.blocks, "norm_elementwise_affine": sizes.affine}
+    for name, size in ((kind, CHANNELS), ("s", SCALARS)):
+        settings |= {f"{place}_{name}_channels": size for place in ("in", "hidden", "out")}
+        if conditional:
+            settings[f"{name}_channels_cond"] = size
+    if sizes.slim:
+        network = lgatr.ConditionalLGATrSlim if conditional else lgatr.LGATrSlim
+        return network(**settings, num_heads=sizes.heads)
+    settings |= {
         "attention": {"num_heads": sizes.heads},
         "mlp": {"mlp_ratio": sizes.mlp_ratio},
         "primitives": {"subgroup": not sizes.reflections},
-        "norm_elementwise_affine": sizes.affine,
     }
-    if not conditional:
-        return lgatr.LGATr(**settings)
-    condition = {"mv_channels_cond": CHANNELS, "s_channels_cond": SCALARS}
-    return lgatr.ConditionalLGATr(**settings, **condition, crossattention=settings["attention"])
+    if conditional:
+        return lgatr.ConditionalLGATr(**settings, crossattention=settings["attention"])
+    return lgatr.LGATr(**settings)
+
+
+def _attend(module: Attention, x, condition=None):
+    memory = module.remember(x if condition is None else condition, SEGMENTS)
+    return module(x, memory, SEGMENTS, SEGMENTS)
+
+
+def _network(module: nn.Module, *inputs):
+    return module(*(argument for x in inputs for argument in (x, SEGMENTS)))
+
+
+def cases(slim: bool) -> Iterator[tuple[Sizes, Case]]:
+    """The layers, and networks of the paper's depth: one with gains, one under the full group."""
+    sizes = Sizes(4, CHANNELS, SCALARS, slim=slim, affine=True)
+    decoder, to_ours = their_network(sizes, True), Translator(sizes)
+    block, family = decoder.blocks[0], sizes.layers
+    own = block.selfattention if slim else block.attention
+    attention = Attention(CHANNELS, SCALARS, sizes.heads, family.Linear)
+    for case in (
+        Case("linear", decoder.linear_in, to_ours.linear, family.Linear(CHANNELS, SCALARS)),
+        Case("norm", block.norm1, to_ours.norm, Norm(affine=True)),
+        Case("self-attention", own, to_ours.attention, attention, _attend),
+        Case("cross-attention", block.crossattention, to_ours.attention, attention, _attend, 2),
+        Case("feed-forward", block.mlp, to_ours.mlp, family.FeedForward(sizes.mlp_ratio)),
+        Case("decoder", decoder, to_ours.network, Decoder(sizes, CHANNELS, SCALARS), _network, 2),
+    ):
+        yield sizes, case
+    sizes = replace(sizes, blocks=3, reflections=True, affine=False)
+    theirs, ours = their_network(sizes, False), Encoder(sizes, CHANNELS, SCALARS)
+    yield sizes, Case("encoder", theirs, Translator(sizes).network, ours, _network)
+
+
+def their_outputs(case: Case, slim: bool, tensors: list, scalars: list) -> tuple:
+    if slim and case.call is not _network:  # Its layers hold vectors as [4, channels].
+        out, out_scalars = case.theirs(*(x.mT for x in tensors), *scalars)
+        return out.mT, out_scalars
+    if case.name == "self-attention":
+        return case.theirs(*tensors, scalars=scalars[0])
+    return case.theirs(*tensors, *scalars)
 
 
 def difference(ours: list, theirs: list) -> float:
@@ -111,52 +96,53 @@ def difference(ours: list, theirs: list) -> float:
     return float(abs(ours - theirs).max() / abs(theirs).max())
 
 
-def compare(sizes: Sizes, conditional: bool, dtype: torch.dtype) -> dict:
-    torch.manual_seed(0)
-    network = their_network(sizes, conditional).to(dtype)
+def compare(sizes: Sizes, case: Case, dtype: torch.dtype) -> dict:
+    slim, their_weights = sizes.slim, list(case.theirs.to(dtype).parameters())
     with torch.no_grad():
-        for weight in network.parameters():
-            weight += 0.05 * torch.randn_like(weight)  # Gains start at 1, which would hide a slip.
-    shapes = [(TOKENS, CHANNELS, 16)] * (1 + conditional) + [(TOKENS, SCALARS)] * (1 + conditional)
-    inputs = [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes]
-    outputs = network(*inputs)
-    expected = torch.autograd.grad(
-        sum(x.sin().sum() for x in outputs), [*inputs, *network.parameters()]
+        for weight in their_weights:
+            weight += 0.02 * torch.randn_like(weight)  # Gains start at 1, which would hide a slip.
+    tensors, scalars = (
+        [torch.randn(shape, dtype=dtype, requires_grad=True) for _ in range(case.inputs)]
+        for shape in ((TOKENS, CHANNELS, 4 if slim else 16), (TOKENS, SCALARS))
     )
+    outputs = their_outputs(case, slim, tensors, scalars)
+    gradient = partial(torch.autograd.grad, sum(x.sin().sum() for x in outputs), retain_graph=True)
+    embed = Vectors.from_vectors if slim else Multivectors.from_blades
 
-    module = (Decoder if conditional else Encoder)(sizes, CHANNELS, SCALARS)
-    segments, weights = (np.zeros((1, TOKENS), int),), our_weights(network, sizes)
+    def loss(weights: dict, tensors: list, scalars: list) -> tuple:
+        inputs = list(map(embed, tensors, scalars))
+        init = partial(case.ours.init, method=case.call)
+        shapes = jax.eval_shape(init, jax.random.key(0), *inputs)["params"]
+        params = jax.tree.map(lambda x, like: x.reshape(like.shape), weights, shapes)
+        out = case.ours.apply({"params": params}, *inputs, method=case.call)
+        parts = [out.vectors() if slim else out.blades(), out.invariants()]
+        return sum(jnp.sin(part).sum() for part in parts), parts
 
-    def loss(weights: dict, inputs: list) -> tuple:
-        sides = map(Multivectors.from_blades, inputs[: 1 + conditional], inputs[1 + conditional :])
-        out = module.apply({"params": weights}, *(a for x in sides for a in (x, segments)))
-        return jnp.sin(out.blades()).sum() + jnp.sin(out.scalars).sum(), [out.blades(), out.scalars]
-
-    arrays = jax.tree.map(lambda x: x.detach().numpy(), (weights, inputs))
-    with jax.enable_x64(dtype == torch.float64):
-        found = jax.jit(jax.grad(loss, (0, 1), has_aux=True))(*arrays)
-    (by_weight, by_input), ours = jax.tree.map(np.array, found)
+    weights = case.translate(case.theirs)
+    arrays = jax.tree.map(lambda x: x.detach().numpy(), (weights, tensors, scalars))
+    with jax.enable_x64(dtype == torch.float64), jax.default_matmul_precision("highest"):
+        found = jax.jit(jax.grad(loss, (0, 1, 2), has_aux=True))(*arrays)
+    (by_weight, by_tensor, by_scalar), ours = jax.tree.map(np.array, found)
     # Carried back through the change of layout, to be compared weight by weight.
     pulled = [torch.as_tensor(x) for x in jax.tree.leaves(by_weight)]
-    by_weight = torch.autograd.grad(jax.tree.leaves(weights), [*network.parameters()], pulled)
+    by_weight = torch.autograd.grad(jax.tree.leaves(weights), their_weights, pulled)
     return {
-        "network": type(module).__name__,
-        "group": "full" if sizes.reflections else "proper",
+        "network": "L-GATr-slim" if slim else "L-GATr",
+        "part": case.name,
         "type": str(dtype).removeprefix("torch."),
         "outputs": difference(ours, [x.detach() for x in outputs]),
-        "input gradients": difference(by_input, expected[: len(inputs)]),
-        "weight gradients": difference(by_weight, expected[len(inputs) :]),
+        "input gradients": difference(by_tensor + by_scalar, gradient(tensors + scalars)),
+        "weight gradients": difference(by_weight, gradient(their_weights)),
     }
 
 
 def run(data: Path | None) -> Outcome:
     """Each difference is the largest, over the largest value."""
-    cases = (
-        (Sizes(1, 16, 64, reflections=True), False),
-        (Sizes(1, 16, 64, affine=True), True),
-    )
+    torch.manual_seed(0)
     rows = [
-        compare(*case, dtype)
-        for case, dtype in itertools.product(cases, (torch.float32, torch.float64))
+        compare(sizes, case, dtype)
+        for dtype in (torch.float32, torch.float64)
+        for slim in (False, True)
+        for sizes, case in cases(slim)
     ]
     return Outcome(rows, None)

@@ -19,6 +19,7 @@ from jaxunfold.data.events import Events
 from jaxunfold.generative import job
 from jaxunfold.generative.constituents import ConstituentStage
 from jaxunfold.generative.features import Observed
+from jaxunfold.generative.model import Model
 from jaxunfold.training.devices import on_accelerator
 
 AUTHORS = {"method": "rk4", "steps": 100, "warp": 1}
@@ -64,18 +65,28 @@ def speed(name: str, events: Events) -> dict:
     }
 
 
+def quick_model(name: str, network: str, data: Path | None) -> Model:
+    """Trained on all but the held-out jets. Its workdir is kept, so this trains only once."""
+    config = jaxunfold.get_config(f"{name}:{network}")
+    config.data.simulation = str(path_of(data, name))
+    workdir = _workdir(name, network, data)
+    job.run(validate(config, GenerativeConfig), workdir)
+    return jaxunfold.load(workdir)
+
+
+def _workdir(name: str, network: str, data: Path | None) -> Path:
+    return Path("workdirs", f"benchmark-{name}-{network}" + "-shipped" * (data is None))
+
+
 def accuracy(name: str, data: Path | None) -> list[dict]:
     """Δ with either solver, from the same noise.
 
-    A paper-size network cannot be trained here, so this takes the quick one. Its workdir is kept.
+    A paper-size network cannot be trained here, so this takes the quick one.
     """
+    model, workdir = quick_model(name, "transformer", data), _workdir(name, "transformer", data)
     config = jaxunfold.get_config(name)
-    workdir = Path("workdirs", f"benchmark-{name}" + "-shipped" * (data is None))
-    config.data.simulation = str(path_of(data, name))
-    job.run(validate(config, GenerativeConfig), workdir)
     rows = jaxunfold.read(workdir / "unfolded.h5").extras["input_rows"]
     held_out = load(data, name)[rows[: None if on_accelerator() else CHECKED_JETS[name]]]
-    model = jaxunfold.load(workdir)
     ours = model.unfold(held_out)
     config.constituents.solver = AUTHORS
     chain = model.chain

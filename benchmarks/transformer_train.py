@@ -1,31 +1,31 @@
 """Training steps of the paper-size constituent Transformer against PyTorch."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import torch_transformer as baseline
 from contest import SAMPLES, Contest
 from timing import Outcome, load, median_seconds
 
-from jaxunfold.data.events import Events
 from jaxunfold.training.devices import on_accelerator
 from jaxunfold.training.loop import dispatcher
 from jaxunfold.training.steps import initial_state
 
 
-def compare(name: str, events: Events) -> dict:
-    contest = Contest(name, events)
+def compare(name: str, contest: Contest) -> dict:
     # Each dispatch of ours first faults its memory in, a cost that training spreads over 50 steps.
-    steps, their_steps = (50, 50) if on_accelerator() else (10, 3)
+    steps, their_steps = (50, 50) if on_accelerator() else (10, 2)
 
     def runner(network: baseline.Transformer, buckets: list, steps: int = 1) -> Callable:
         training = baseline.Training(network)
         return lambda: ([training.step(buckets) for _ in range(steps)], baseline.wait())
 
-    mode, theirs = contest.fastest(events[: contest.batch_size], runner)
+    mode, theirs = contest.fastest(contest.events[: contest.batch_size], runner)
     schedule, pool = contest.stage.schedule, contest.pool
     dispatch = dispatcher(contest.stage.loss, schedule)
     state = jax.jit(partial(initial_state, schedule=schedule))(contest.params)
@@ -34,6 +34,9 @@ def compare(name: str, events: Events) -> dict:
         nonlocal state
         state, _ = jax.block_until_ready(dispatch(state, pool, jax.random.key(0), steps))
 
+    start = time.perf_counter()
+    jax.block_until_ready(dispatch(jax.tree.map(jnp.copy, state), pool, jax.random.key(0), 1))
+    first_step = time.perf_counter() - start
     seconds = median_seconds({"ours": ours, "theirs": theirs(their_steps)}, 3)
     jets_per_row = [((s[0].rank == 0) & (s[0].jet >= 0)).sum(1).mean() for s in pool.shelves]
     our_rate = steps * schedule.pieces * float(np.dot(pool.rows, jets_per_row)) / seconds["ours"]
@@ -44,11 +47,14 @@ def compare(name: str, events: Events) -> dict:
         "jaxunfold jets/s": our_rate,
         "PyTorch jets/s": their_rate,
         "PyTorch mode": mode,
-        "output difference": contest.disagreement(),
+        "first step, s": first_step,
         "ratio": our_rate / their_rate,
     }
 
 
 def run(data: Path | None) -> Outcome:
-    rows = [compare(name, load(data, name)) for name in SAMPLES]
+    rows = []
+    for name in SAMPLES:
+        contest = Contest(name, load(data, name))
+        rows.append(compare(name, contest) | {"output difference": contest.disagreement()})
     return Outcome(rows, min(row["ratio"] for row in rows))

@@ -42,7 +42,8 @@ class Equivariant(Stage):
         self.shapes = plan_shapes(lengths, 2)
 
     def _with_momenta(self, side: Side, momenta: np.ndarray, reco: Observed) -> Side:
-        self.scalers.constants.setdefault("momentum unit", float(np.median(reco.momenta.pt)))
+        # A tenth of the pT is about a light jet's mass, so Lorentz products come out near 1.
+        self.scalers.constants.setdefault("momentum unit", float(np.median(reco.momenta.pt)) / 10)
         values = np.hstack([momenta / self._unit, side.values])
         places = np.repeat(side.starts.astype(np.int64), _REFERENCES)
         return Side.of(np.insert(values, places, 0, axis=0), side.counts + _REFERENCES)

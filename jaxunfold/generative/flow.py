@@ -5,8 +5,7 @@ angle. The network learns the velocity z − x, so sampling integrates from t = 
 """
 
 from abc import abstractmethod
-from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -103,23 +102,22 @@ class FlowStage(Stage):
         predicted = self.velocity(outputs, x, target)
         return jnp.square(predicted * geometry.moving - velocity).mean(1)
 
-    def field(self, params: Params, batch: Batch) -> Callable[[Points, Array], Points]:
-        """The velocity as a function of x and t. The condition is encoded here, once."""
-        target = batch[0]
-        _, own, condition, other = self.network_inputs(target.values, target.values[:, 0], batch)
-        memory = self.network.bind(params).remember(condition, other)
+    def remember(self, params: Params, batch: Batch) -> Any:
+        """The encoded condition, which serves every evaluation of a solve."""
+        x = batch[0].values
+        return self.network.bind(params).remember(*self.network_inputs(x, x[:, 0], batch)[2:])
 
-        def velocity(x: Points, t: Array) -> Points:
-            x = self.geometry(target).wrap(x)
-            inputs = self.network_inputs(x, jnp.full(len(x), t), batch)[0]
-            outputs = self.network.bind(params).decode(inputs, own, memory, other)
-            return self.velocity(outputs, x, target)
-
-        return velocity
+    def evaluate(self, params: Params, batch: Batch, memory: Any, x: Points, t: Array) -> Points:
+        """The velocity at x and t."""
+        x = self.geometry(batch[0]).wrap(x)
+        inputs, own, _, other = self.network_inputs(x, jnp.full(len(x), t), batch)
+        outputs = self.network.bind(params).decode(inputs, own, memory, other)
+        return self.velocity(outputs, x, batch[0])
 
     def draw(self, params: Params, batch: Batch, keys: PRNGKeyArray) -> Points:
         geometry = self.geometry(batch[0])
         noise = geometry.noise(
             jax.vmap(lambda key: jax.random.normal(key, (self.dimensions,)))(keys)
         )
-        return geometry.wrap(solve(self.field(params, batch), noise, self.settings.solver))
+        field = partial(self.evaluate, params, batch, self.remember(params, batch))
+        return geometry.wrap(solve(field, noise, self.settings.solver))
