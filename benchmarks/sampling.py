@@ -87,13 +87,13 @@ def accuracy(name: str, data: Path | None) -> list[dict]:
     config = jaxunfold.get_config(name)
     rows = jaxunfold.read(workdir / "unfolded.h5").extras["input_rows"]
     held_out = load(data, name)[rows[: None if on_accelerator() else CHECKED_JETS[name]]]
-    ours = model.unfold(held_out)
+    ours = model.unfold(held_out, iterations=0)
     config.constituents.solver = AUTHORS
     chain = model.chain
     chain.constituents = ConstituentStage(
         validate(config, GenerativeConfig), chain.scalers, chain.constituents.shapes
     )
-    theirs, truth = model.unfold(held_out), jaxunfold.Result.from_events(held_out)
+    theirs, truth = model.unfold(held_out, iterations=0), jaxunfold.Result.from_events(held_out)
     table = []
     for observable in OBSERVABLES:
         reference = truth.histogram(observable)

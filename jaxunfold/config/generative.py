@@ -1,8 +1,8 @@
 """The settings of generative unfolding. docs/configs.md explains each."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from jaxunfold.config.schema import Config, Fraction, Schedule, Settings
 
@@ -60,10 +60,41 @@ class Split(Settings):
     most_test_events: PositiveInt | None = None
 
 
+class Prior(Settings):
+    most_events: PositiveInt = 200_000  # Of the simulation and the background, kept for comparison.
+
+
+class Replicas(Settings):
+    seeds: PositiveInt = 1  # Each trains all the networks.
+    data_bootstraps: Annotated[int, Field(ge=8)] = 32  # These also choose the iterations.
+    simulation_bootstraps: NonNegativeInt = 24
+    background_bootstraps: NonNegativeInt = 16
+    other_fake_rule: bool = True
+
+    @model_validator(mode="after")
+    def _have_a_spread(self) -> Self:
+        if 1 in (self.simulation_bootstraps, self.background_bootstraps):
+            raise ValueError("one bootstrap has no spread. Give 0, or 2 or more.")
+        return self
+
+
+_TABLE = FlowSettings(
+    network=FlowNetwork(width=64, heads=1, encoder_blocks=0, decoder_blocks=3, cross_head_width=8),
+    schedule=Schedule(
+        steps=4000, batch_size=256, learning_rate=4e-3, optimizer="muon", decay="linear", patience=4
+    ),
+)
+
+
 class GenerativeConfig(Config):
     method: Literal["generative"] = "generative"
     network: Literal["transformer", "lgatr", "lgatr_slim"] = "transformer"
-    iterations: NonNegativeInt = 0
+    iterations: NonNegativeInt | None = None  # None: chosen from the data.
+    fakes: Literal["auto", "fixed", "shared", "purity"] = "auto"
+    prior: Prior = Prior()
+    replicas: Replicas = Replicas()
+    features: tuple[str, ...] = ()  # Named, or without constituents: unfold a table.
+    periodic: tuple[str, ...] = ()  # "NAME" for radians, or "NAME=PERIOD".
     samples: PositiveInt = 4
     split: Split = Split()
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -72,12 +103,5 @@ class GenerativeConfig(Config):
     multiplicity: MultiplicitySettings
     jet: JetSettings
     constituents: ConstituentSettings
+    table: FlowSettings = _TABLE
     acceptance: Schedule = Schedule(steps=2000, batch_size=512, learning_rate=3e-3, patience=3)
-
-    @model_validator(mode="after")
-    def _supported(self) -> Self:
-        if self.iterations:
-            raise ValueError("generative unfolding has no prior removal. Set iterations to 0.")
-        if self.data.background is not None:
-            raise ValueError("generative unfolding subtracts no background. Unset data.background.")
-        return self

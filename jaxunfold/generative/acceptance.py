@@ -1,10 +1,10 @@
-"""Fakes and misses: the chance that a jet seen at one level exists at the other.
+"""Fakes and misses: the chance that an event seen at one level exists at the other.
 
-That is the purity at detector level and the efficiency at particle level. The three stages learn
-from matched events alone, so an unfolded jet is weighted by purity / efficiency.
+That is the purity at detector level and the efficiency at particle level. The flows learn from
+matched events alone, so a sample is weighted by purity / efficiency.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import jax
@@ -15,12 +15,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from scipy.special import expit, logit
 
 from jaxunfold.config.schema import Schedule
-from jaxunfold.data.events import Events
-from jaxunfold.generative.features import kinematics, log_counts
-from jaxunfold.generative.scaling import Scalers
+from jaxunfold.data.events import Events, Level
+from jaxunfold.generative.scaling import Scalers, Table
 from jaxunfold.nn.mlp import MLP
-from jaxunfold.physics.jets import Jets
-from jaxunfold.physics.kinematics import jet_momenta
 from jaxunfold.training import loop
 from jaxunfold.training.logs import Record
 from jaxunfold.training.steps import Params
@@ -30,17 +27,14 @@ CORRECTIONS = {"purity": ("reco", "fakes"), "efficiency": ("part", "misses")}
 
 _NETWORK = MLP((32, 32))
 _BLOCK = 4096
+_LEAST = 1e-3  # So that one stray sample cannot outweigh a histogram.
 _logits = jax.jit(lambda params, inputs: _NETWORK.bind(params)(inputs)[:, 0])
-
-
-def _inputs(name: str, jets: Jets, scalers: Scalers) -> Float[np.ndarray, "jets 6"]:
-    table = np.hstack([kinematics(jet_momenta(jets)), log_counts(jets.counts)])
-    return scalers.standardise(name, table)
 
 
 def train(
     name: str,
     samples: Sequence[Events],
+    inputs_of: Callable[[str, Level], Table],
     scalers: Scalers,
     schedule: Schedule,
     key: PRNGKeyArray,
@@ -53,7 +47,7 @@ def train(
         seen = sample[sample.level(level).passed]
         matched = seen.level("part").passed & seen.level("reco").passed
         weights = seen.weights / abs(seen.weights).mean()
-        columns = _inputs(name, seen.jets(level), scalers), matched, weights
+        columns = scalers.standardise(name, inputs_of(level, seen.level(level))), matched, weights
         tables.append(tuple(column.astype(np.float32) for column in columns))
     inputs, matched, weights = tables[0]
     # The network starts at the overall rate and learns what depends on the jet.
@@ -74,8 +68,9 @@ def train(
 
 
 def probability(
-    name: str, params: Params, jets: Jets, scalers: Scalers
-) -> Float[np.ndarray, " jets"]:
-    inputs = np.pad(_inputs(name, jets, scalers), ((0, -len(jets) % _BLOCK), (0, 0)))
+    name: str, params: Params, table: Table, scalers: Scalers
+) -> Float[np.ndarray, " rows"]:
+    inputs = np.pad(scalers.standardise(name, table), ((0, -len(table) % _BLOCK), (0, 0)))
     blocks = [_logits(params, block) for block in inputs.reshape(-1, _BLOCK, inputs.shape[1])]
-    return expit(scalers.constants[name] + np.concatenate(blocks, dtype=np.float64)[: len(jets)])
+    logits = scalers.constants[name] + np.concatenate(blocks, dtype=np.float64)[: len(table)]
+    return np.maximum(expit(logits), _LEAST)

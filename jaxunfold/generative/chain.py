@@ -1,32 +1,39 @@
-"""The three stages in a row: from detector-level jets to weighted particle-level jets."""
+"""The three stages in a row: from detector-level jets to particle-level jets."""
 
 from collections.abc import Mapping
+from typing import Any, Self
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
+from jaxunfold.batches import Examples
 from jaxunfold.config.generative import GenerativeConfig
 from jaxunfold.data.events import Events, Level
 from jaxunfold.errors import DivergenceError, InputError
-from jaxunfold.generative import acceptance
-from jaxunfold.generative.constituents import ConstituentStage
-from jaxunfold.generative.features import Observed
-from jaxunfold.generative.jets import JetStage
-from jaxunfold.generative.multiplicity import MultiplicityStage
+from jaxunfold.generative import summaries
+from jaxunfold.generative.basis import Table
+from jaxunfold.generative.equivariant import stage_types
+from jaxunfold.generative.features import Observed, kinematics, log_counts
 from jaxunfold.generative.scaling import Scalers
 from jaxunfold.generative.stage import Identity
 from jaxunfold.physics.jets import Jets
+from jaxunfold.physics.kinematics import jet_momenta
 from jaxunfold.training.steps import Params
 
 MOST_CONSTITUENTS = 1000
 
 
-def check_jets(events: Events, level: str, first_row: int = 0) -> None:
+def _passing(level: Level) -> Jets:
+    assert level.jets is not None  # The checks have seen to it.
+    return level.jets if level.passed.all() else level.jets[level.passed]
+
+
+def check_jets(events: Events, rows: np.ndarray, level: str) -> None:
     counts = events.jets(level).counts
     if counts.max(initial=0) > MOST_CONSTITUENTS:
         raise InputError(
-            f"{level}/counts is {counts.max()} in row {first_row + counts.argmax()}; the limit is "
+            f"{level}/counts is {counts.max()} in row {rows[counts.argmax()]}; the limit is "
             f"{MOST_CONSTITUENTS} constituents a jet. Apply a pT cut to data and simulation alike."
         )
 
@@ -34,16 +41,57 @@ def check_jets(events: Events, level: str, first_row: int = 0) -> None:
 class Chain:
     def __init__(self, config: GenerativeConfig, scalers: Scalers) -> None:
         self.config, self.scalers = config, scalers
-        self.multiplicity = MultiplicityStage(config, scalers)
-        self.jet = JetStage(config, scalers)
-        self.constituents = ConstituentStage(config, scalers)
+        multiplicity, jet, constituents = stage_types(config.network)
+        self.multiplicity = multiplicity(config, scalers)
+        self.jet = jet(config, scalers)
+        self.constituents = constituents(config, scalers)
         self.stages = (self.multiplicity, self.jet, self.constituents)
 
+    @classmethod
+    def of(cls, config: GenerativeConfig, sample: Events) -> Self:
+        """For jets like those in this sample of the simulation."""
+        pt = jet_momenta(sample.jets("reco")).pt[sample.level("reco").passed]
+        constants = {
+            "radius": sample.radius,
+            "typical pt": float(np.median(pt)) if len(pt) else 1.0,
+        }
+        return cls(config, Scalers(constants=constants))
+
+    def check_measured(self, events: Events, rows: np.ndarray) -> None:
+        """Refuse events, with these rows in their file, that this chain cannot unfold."""
+        check_jets(events, rows, "reco")
+        radius, typical = (self.scalers.constants[name] for name in ("radius", "typical pt"))
+        if not np.isclose(events.radius, radius):
+            raise InputError(
+                f"the jet radius is {events.radius:g} and the simulation's is {radius:g}. "
+                "Train on jets that are defined like the measured ones."
+            )
+        pt = jet_momenta(events.jets("reco")).pt[events.level("reco").passed]
+        ratio = np.median(pt) / typical if len(pt) else 1
+        # A few soft jets, such as a file's last chunk, say nothing about the unit.
+        if ratio > 100 or (ratio < 0.01 and len(pt) >= 100):
+            raise InputError(
+                f"the median jet pT is {np.median(pt):.4g} and the simulation's is {typical:.4g}. "
+                "Give both in GeV."
+            )
+
+    def inputs(self, name: str, level: Level) -> Float[np.ndarray, "jets 6"]:
+        """What the purity or the efficiency depends on, for the rows that pass."""
+        jets = _passing(level)
+        return np.hstack([kinematics(jet_momenta(jets)), log_counts(jets.counts)])
+
+    def summarise(self, name: str, level: Level) -> Table:
+        """What prior removal compares, for the rows that pass."""
+        return summaries.summarise(_passing(level), self.scalers.constants["radius"])
+
+    def examples(self, stage: Any, matched: Events) -> Examples:
+        return stage.examples(Observed(matched.jets("reco")), Observed(matched.jets("part")))
+
     def sample(
-        self, params: Mapping[str, Params], measured: Jets, identity: Identity, seed: int
-    ) -> tuple[Level, Float[np.ndarray, " jets"]]:
-        """One particle-level jet for each measured jet, and the factor on its weight."""
-        reco = Observed(measured)
+        self, params: Mapping[str, Params], measured: Level, identity: Identity, seed: int
+    ) -> Level:
+        """One particle-level jet for each measured jet."""
+        reco = Observed(_passing(measured))
         keys = jax.random.split(jax.random.key(np.uint32(seed)), 3)
         counts = self.multiplicity.sample(params["multiplicity"], reco, identity, keys[0])
         if counts.max() > 4 * MOST_CONSTITUENTS:
@@ -57,10 +105,4 @@ class Chain:
         )
         columns = (column.astype(np.float32) for column in (drawn.pt, drawn.eta, drawn.phi))
         jets = Jets(counts, *columns).by_falling_pt()
-
-        factor = np.ones(len(jets))
-        if "purity" in params:
-            factor *= acceptance.probability("purity", params["purity"], measured, self.scalers)
-        if "efficiency" in params:
-            factor /= acceptance.probability("efficiency", params["efficiency"], jets, self.scalers)
-        return Level(jets, {f"stage_{name}": v for name, v in jet._asdict().items()}), factor
+        return Level(jets, {f"stage_{name}": values for name, values in jet._asdict().items()})

@@ -1,6 +1,7 @@
 """Standardisation, fitted on the training sample and stored with the model."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -14,6 +15,7 @@ class Scalers:
 
     moments: dict[str, list[list[float]]] = field(default_factory=dict)
     constants: dict[str, float] = field(default_factory=dict)  # Other fitted numbers.
+    fitted: dict[str, Any] = field(default_factory=dict)  # And anything else that JSON can hold.
 
     def standardise(self, name: str, table: Table) -> Table:
         if name not in self.moments:
@@ -23,6 +25,10 @@ class Scalers:
             self.moments[name] = [mean.tolist(), width.tolist()]
         return ((table - self.moments[name][0]) / self.unit(name)).astype(np.float32)
 
+    def restore(self, name: str, table: Table) -> Table:
+        mean, width = np.array(self.moments[name])
+        return table * width + mean
+
     def standardise_target(self, name: str, table: Table) -> Table:
         """For a generated table, whose columns 1 and 2 are offsets in η and φ."""
         self.constants.setdefault(f"{name} reach", float(np.hypot(*table[:, 1:3].T).max()))
@@ -31,11 +37,10 @@ class Scalers:
     def restore_target(self, name: str, table: Table) -> Table:
         """No offset reaches further than any in training: undoing the stretch about a jet's core
         is exponential, and would turn a flow's rare stray into a particle at η = 20."""
-        xp, (mean, width) = table.__array_namespace__(), np.array(self.moments[name])
-        restored = table * width + mean
+        xp, restored = table.__array_namespace__(), self.restore(name, table)
         distance = xp.maximum(xp.hypot(*restored[:, 1:3].T), 1e-12)
         shrink = xp.minimum(self.constants[f"{name} reach"] / distance, 1)[:, None]
-        return restored * xp.where(np.isin(np.arange(len(mean)), (1, 2)), shrink, 1)
+        return restored * xp.where(np.isin(np.arange(table.shape[1]), (1, 2)), shrink, 1)
 
     def unit(self, name: str) -> Float[np.ndarray, " columns"]:
         width = np.array(self.moments[name][1])

@@ -14,7 +14,7 @@ import pytest
 import jaxunfold
 from jaxunfold import Events, InputError, Jets, Level
 from jaxunfold.data.eventfile import write
-from jaxunfold.generative import model as model_module
+from jaxunfold.generative import sampler
 from jaxunfold.physics.kinematics import jet_momenta
 
 TINY = {"samples": 2}
@@ -138,7 +138,7 @@ def test_draws_depend_on_seed_and_row_alone(tmp_path, monkeypatch, model, zjets)
     assert not np.allclose(model.unfold(data, seed=1).values("pt"), whole[::3].values("pt"), 1e-2)
 
     write(tmp_path / "data.h5", data)
-    monkeypatch.setattr(model_module, "CHUNK_JETS", 16)
+    monkeypatch.setattr(sampler, "CHUNK_ROWS", 16)
     monkeypatch.setattr(model.chain.constituents, "shapes", ((128, 128),))
     model.unfold_file(tmp_path / "data.h5", tmp_path / "out.h5", samples=3)
     streamed = jaxunfold.read(tmp_path / "out.h5")

@@ -14,8 +14,8 @@ from jaxunfold.config.loading import validate
 from jaxunfold.data import chunks
 from jaxunfold.data.chunks import Chunked
 from jaxunfold.generative.feeding import stage_data
-from jaxunfold.generative.fitting import Trainer, describe
 from jaxunfold.generative.shards import is_matched
+from jaxunfold.generative.trainer import Trainer
 
 CONFIG = validate(get_config("zjets"), GenerativeConfig)
 
@@ -62,7 +62,7 @@ def test_hosts_keep_their_own_shards_and_agree_on_the_first(monkeypatch, simulat
 def test_all_shards_share_shapes_and_a_unit_of_weight_and_lose_no_jet(simulation):
     with Trainer(CONFIG, Chunked.of(simulation)).prepared(None) as (chain, shards):
         stage = chain.constituents
-        feed, _ = stage_data(stage, shards, partial(describe, stage))
+        feed, _ = stage_data(stage, shards, partial(chain.examples, stage))
         units = []
         for number in feed.chunks:
             pool, events = feed.prepare(number), shards[number][is_matched(shards[number])]
