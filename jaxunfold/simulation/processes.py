@@ -31,7 +31,7 @@ PROCESSES = {
             "Beams:eCM = 14000",
             "Top:gg2ttbar = on",
             "Top:qqbar2ttbar = on",
-            "PhaseSpace:pTHatMin = 300",
+            "PhaseSpace:pTHatMin = 350",
         ),
         # At leading order the charge conjugate gives the same jets.
         shower=(
