@@ -41,7 +41,7 @@ def main() -> None:
 
     from jaxunfold.analysis.report import checked_folder, write_report
     from jaxunfold.analysis.result import Result
-    from jaxunfold.data.eventfile import read
+    from jaxunfold.data.reading import read
 
     output = checked_folder(arguments.output)
     paths = [path / WORKDIR_RESULT if path.is_dir() else path for path in arguments.results]

@@ -1,5 +1,7 @@
 """Default bins for an observable."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Float
 
@@ -85,3 +87,9 @@ def table_edges(
         if counts.sum() >= 0.95 * len(finite) and np.mean(counts > 1e-4 * len(finite)) >= 0.5:
             return edges
     return default_edges(values, weights=weights)
+
+
+def open_ended(listed: Sequence[float | None]) -> Float[np.ndarray, " edges"]:
+    """Edges as a result's metadata lists them, where None is an open end."""
+    edges = np.array(listed, np.float64)
+    return np.where(np.isnan(edges), np.where(np.arange(len(edges)), np.inf, -np.inf), edges)

@@ -59,6 +59,8 @@ def _has(events: Events | None, level: str) -> bool:
 class Comparison:
     """`truth`, `detector` and `prior` are None where there is none.
 
+    `rows` are those of the inputs that a generative result came from, if it did.
+
     Comparisons in `others` lend their truth and detector level, with the observables computed
     so far, if they are the same.
     """
@@ -69,16 +71,16 @@ class Comparison:
         self.result = result
         self.method = str(result.metadata.get("method", "unknown"))
         self.notes: list[str] = []
-        self._rows: np.ndarray | None = None
+        self.rows: np.ndarray | None = None
         self._inputs = None if inputs is None else Result.from_events(inputs)
-        reweighted = self.method in _REWEIGHTING
+        reweighted = self.is_reweighted = self.method in _REWEIGHTING
 
         if self._inputs is not None and not reweighted:
-            self._rows = _input_rows(result, self._inputs)
-            if self._rows is not None and len(self._rows) < len(self._inputs):
-                self._inputs = self._inputs[self._rows]
+            self.rows = _input_rows(result, self._inputs)
+            if self.rows is not None and len(self.rows) < len(self._inputs):
+                self._inputs = self._inputs[self.rows]
         for other in others:
-            if np.array_equal(self._rows, other._rows):  # type: ignore[arg-type]
+            if np.array_equal(self.rows, other.rows):  # type: ignore[arg-type]
                 self._inputs = other._inputs
 
         self.truth = self._inputs if _has(self._inputs, "part") else None
@@ -86,13 +88,13 @@ class Comparison:
             with located("the truth needs the result's cuts"):
                 self.truth = cuts.cut(self.truth, *result.metadata.get("cuts", ()))
         self.detector = self._inputs if _has(self._inputs, "reco") else None
-        if not reweighted and self._rows is None and _has(result, "reco"):
+        if not reweighted and self.rows is None and _has(result, "reco"):
             self.detector = _measured_events(result)
         self.prior = None
         if "prior_weights" in result.extras:
             weights = result.extras["prior_weights"]
             self.prior = Result(part=result.part, weights=weights, radius=result.radius)
-        self.paired = self.truth is not None and self._rows is not None
+        self.paired = self.truth is not None and self.rows is not None
 
         if self.truth is None:
             self.notes.append(
@@ -149,9 +151,9 @@ class Comparison:
 
     def posterior(self, name: str) -> Posterior | None:
         """Each event's samples beside its truth, if there are such events."""
-        if self._rows is None or (truth := self._true_values(name)) is None:
+        if self.rows is None or (truth := self._true_values(name)) is None:
             return None
-        place = np.searchsorted(self._rows, _sources(self.result))
+        place = np.searchsorted(self.rows, _sources(self.result))
         posterior = Posterior(
             self.result.values(name), truth[place], place, self.result.weights, _is_angle(name)
         )

@@ -74,10 +74,12 @@ def summarise(comparison: Comparison, findings: Mapping[str, Finding]) -> dict[s
         "observables": {name: finding.numbers for name, finding in findings.items()},
         "provenance": provenance,
     }
-    return _without_nan(summary)
+    return without_nan(summary)
 
 
-def _without_nan(content: Any) -> Any:
+def without_nan(content: Any) -> Any:
     if isinstance(content, Mapping):
-        return {key: _without_nan(value) for key, value in content.items()}
+        return {key: without_nan(value) for key, value in content.items()}
+    if isinstance(content, list | tuple):
+        return [without_nan(value) for value in content]
     return None if isinstance(content, float) and not np.isfinite(content) else content

@@ -103,8 +103,6 @@ def _draw_ratios(
                 axes.plot(beyond, rim, marker, color=line.look["color"], markersize=6)
     axes.set_ylim(1 - reach, 1 + reach)
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], prune="both"))
-    names = {"truth": "truth", "prior": "prior", "detector": "detector", "result": "first"}
-    axes.set_ylabel(f"Ratio to {names[reference.curve.role]}", loc="center", fontsize=16)
 
 
 def _height_label(name: str, normalised: bool, log_x: bool) -> str:
@@ -125,6 +123,7 @@ def draw_distribution(
     normalised: bool = True,
     log: bool | None = None,
     caption: str = "",
+    reference_name: str = "",
 ) -> dict[str, Any]:
     """Draw one-dimensional curves at `place`, and return each label's legend handle.
 
@@ -150,6 +149,8 @@ def draw_distribution(
         reference = min(lines, key=lambda line: order.index(line.curve.role))
         centres = np.sqrt(edges[1:] * edges[:-1]) if log_x else (edges[1:] + edges[:-1]) / 2
         _draw_ratios(lowest, edges, centres, lines, reference)
+        role = "first" if reference.curve.role == "result" else reference.curve.role
+        lowest.set_ylabel(f"Ratio to {reference_name or role}", loc="center", fontsize=16)
     handles = {line.curve.label: _draw(main, edges, line) for line in lines}
     _scale_heights(main, lines, log)
     if log_x:
@@ -159,7 +160,9 @@ def draw_distribution(
         main.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     main.set_xlim(edges[0], edges[-1])
     main.set_ylabel(_height_label(name, normalised or first.normalised, log_x))
-    caption_above(main, "\n".join(filter(None, (caption, _left_out(curves)))))
+    caption_above(
+        main, "\n".join(filter(None, (caption, _left_out(curves, reference_name or "truth"))))
+    )
     lowest.set_xlabel(style.axis_label(name))
     return handles
 
@@ -169,7 +172,7 @@ def caption_above(axes: Axes, text: str, size: float = 14) -> None:
     axes.set_title(style.plain(text), loc="right", y=1, fontsize=size)
 
 
-def _left_out(curves: Sequence[Curve]) -> str:
+def _left_out(curves: Sequence[Curve], reference_name: str) -> str:
     shares: dict[str, list[str]] = {"unfolded": [], "truth": []}
     for curve in curves:
         if curve.role in ("result", "truth"):
@@ -178,7 +181,7 @@ def _left_out(curves: Sequence[Curve]) -> str:
     if all(share == "0.0%" for found in shares.values() for share in found):
         return ""
     unfolded, truth = (", ".join(found) for found in shares.values())
-    return f"Not shown: {unfolded}" + (f" (truth {truth})" if truth else "")
+    return f"Not shown: {unfolded}" + (f" ({reference_name} {truth})" if truth else "")
 
 
 @style.styled()

@@ -25,11 +25,13 @@ def write_report(
     truth: Events | None,
     output: PathLike,
     pages: Iterable[Figure] = (),
+    validation: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Write `output`/metrics.json and `output`/report.pdf, and return the metrics.
 
     `results` are keyed by their labels, and the first leads. `truth` is the whole file that was
-    unfolded, with or without its particle level. `pages` go at the end.
+    unfolded, with or without its particle level. `pages` go at the end, and `validation` into
+    the first result's metrics.
     """
     folder = checked_folder(output)
     comparisons = _compare(results, truth)
@@ -42,6 +44,8 @@ def write_report(
         }
     summaries = {label: metrics.summarise(comparisons[label], findings[label]) for label in results}
     first, *others = summaries
+    if validation is not None:
+        summaries[first]["validation"] = validation
     content = {"label": first, **summaries[first], "others": {k: summaries[k] for k in others}}
 
     with atomic(folder / "report.pdf") as scratch:

@@ -89,10 +89,11 @@ def axis_label(name: str, length: int = 48) -> str:
 
 
 @styled()
-def page(title: str = "", size: tuple[float, float] = SLIDE) -> Figure:
-    """An empty slide. `title` is plain text."""
+def page(title: str = "", size: tuple[float, float] = SLIDE, explanation: str = "") -> Figure:
+    """An empty slide. `title` and the `explanation` below it are plain text."""
     figure = _StyledFigure(size)
     figure.text(0.5 / size[0], 1 - 0.35 / size[1], plain(title), size=26, weight="bold", va="top")
+    figure.text(0.5 / size[0], 1 - 0.95 / size[1], plain(explanation), size=15, va="top")
     return figure
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxunfold.analysis.binning import DEFAULT_BINS, default_edges, table_edges
+from jaxunfold.analysis.binning import DEFAULT_BINS, default_edges, open_ended, table_edges
 from jaxunfold.analysis.export import names
 from jaxunfold.analysis.histograms import Histogram
 from jaxunfold.analysis.result import Result
@@ -88,8 +88,7 @@ def _histogram(result: Result, key: str | tuple[str, ...], bins: Any) -> Histogr
 def _default_bins(result: Result, name: str) -> Any:
     """Those of the report. Inside one of IBU's bins a result has the simulation's shape."""
     if unfolded := result.metadata.get("bins", {}).get("part", {}).get(name):
-        low, *inner, high = unfolded
-        return [-np.inf if low is None else low, *inner, np.inf if high is None else high]
+        return open_ended(unfolded)
     if result.level("part").jets is None:
         edges = table_edges(name, result.values(name), result.weights)
     elif name in result.names():

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from jaxunfold.analysis import jet_sums, plots, style
 from jaxunfold.analysis.labels import STAGE
 from jaxunfold.analysis.metrics import Finding
-from jaxunfold.analysis.pages.summary import number
+from jaxunfold.analysis.pages.table import number
 from jaxunfold.physics.observables import NAMES
 
 Findings = Mapping[str, Mapping[str, Finding]]

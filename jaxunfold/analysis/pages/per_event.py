@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxunfold.analysis import plots, style
 from jaxunfold.analysis.metrics import Finding
-from jaxunfold.analysis.pages.summary import number
+from jaxunfold.analysis.pages.table import number, p_text
 from jaxunfold.analysis.posterior import MIN_PULL_SAMPLES
 
 _PREFERRED = ("n", "pt", "m", "width", "tau21", "z_sd")
@@ -43,7 +43,7 @@ def _ranks(axes: Axes, finding: Finding) -> str:
     reach = max(1.25 * np.abs(density - 1).max(), 4 * error, 0.1)
     axes.set(xlim=(0, 1), ylim=(max(0, 1 - reach), 1 + reach), ylabel="Density")
     axes.set_xlabel("Rank of the truth, from 0 to 1")
-    return "χ² test: " + ("p < 0.001" if p_value < 1e-3 else f"p = {p_value:.3f}")
+    return f"χ² test: {p_text(p_value)}"
 
 
 def _pulls(axes: Axes, finding: Finding) -> str:
@@ -65,8 +65,7 @@ def _page(
     panels: Sequence[tuple[str, Finding]],
     draw: Callable[[Axes, Finding], str],
 ) -> Figure:
-    figure = style.page(title)
-    figure.text(0.031, 0.895, explanation, size=15, va="top")
+    figure = style.page(title, explanation=explanation)
     places = style.grid(figure, 1 + (len(panels) > 3), min(len(panels), 3))
     for position, (name, finding) in enumerate(panels):
         axes = figure.add_subplot(places[position])
