@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # Wide enough for any real constituent and either φ convention; -7, -99 and -999 fall outside.
 _CONSTITUENT_RANGES = {"pt": (0, np.inf), "eta": (-20, 20), "phi": (-2 * np.pi - 1e-3, 4 * np.pi)}
 _NEVER_NEGATIVE = re.compile(r"(pt|m|n)(_r?sd)?|z_sd|(z|theta|kt)_dyg|tau\d+")
-_SAMPLE = 2000  # Jets that settle a unit or a radius.
+_SAMPLE = 300  # Jets that settle a unit or a radius.
 _HIGHEST_PT = 7000  # GeV: the beam energy of the LHC.
 _MARK_MISSING = "Fix the value, or mark the event as missing in `passed`."
 
@@ -72,9 +72,8 @@ def features(
 def constituents(level: str, jets: Jets, first_row: int) -> None:
     for key, (low, high) in _CONSTITUENT_RANGES.items():
         values = getattr(jets, key)
-        good = (values > low) & (values < high)
-        if not good.all():
-            index = good.argmin()
+        if len(values) and not (values.min() > low and values.max() < high):
+            index = ((values > low) & (values < high)).argmin()
             row = first_row + np.searchsorted(jets.starts, index, side="right") - 1
             raise InputError(
                 f"{level}/{key} is {values[index]:g} in row {row}; it must lie between {low:.3g} "

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from jaxunfold.errors import InputError
 
@@ -13,11 +14,16 @@ _LEVEL_WORDS = {
     **dict.fromkeys(("part", "gen", "generated", "truth", "true"), "part"),
     **dict.fromkeys(("reco", "rec", "sim", "simulated", "measured", "det", "detector"), "reco"),
 }
-_ALIASES = {
-    **{"p_t": "pt", "η": "eta", "φ": "phi", "mass": "m", "energy": "e", "th_dyg": "theta_dyg"},
-    **{"mass_sd": "m_sd", "pass": "passed", "valid": "mask"},
+# OmniFold-HI's observables. physics.observables has them too, but loads FastJet.
+STANDARD = (
+    *("pt", "eta", "phi", "m", "n", "z_dyg", "theta_dyg", "kt_dyg", "pt_sd", "m_sd", "z_sd"),
+    *("pt_rsd", "n_rsd", "tau1", "tau2", "tau3", "tau4", "tau5"),
+)
+_ALIASES = {  # By their letters alone.
+    **{name.replace("_", ""): name for name in STANDARD},
+    **{"η": "eta", "φ": "phi", "mass": "m", "energy": "e", "thdyg": "theta_dyg", "masssd": "m_sd"},
+    **{"pass": "passed", "valid": "mask"},
 }
-_STANDARD = re.compile(r"(pt|m|n|z)(_r?sd)?|eta|phi|(z|theta|kt)_dyg|tau\d")
 _ENERGY = re.compile(r"(^|_)(p[txyz]|[ehkm]t|e|energy|met|m|mass|m(jj|ll|tt))\d?(_|$)", re.I)
 
 
@@ -28,32 +34,28 @@ def words(label: str) -> list[str]:
     return re.sub(r"(?<=[a-z]) (?=\d)", "", text).split()
 
 
-def level_of(label: str) -> tuple[str | None, list[str]]:
+@lru_cache(4096)
+def level_of(label: str) -> tuple[str | None, tuple[str, ...]]:
     """The level that the label names, if just one, and its other words."""
     found = words(label)
     # N_part, the number of participants, is not a level.
     named = [w for n, w in enumerate(found) if w in _LEVEL_WORDS and (w, n) != ("part", 1)]
     named = named or [word for word in found if word == "part" and found[0] != "n"]
     if len({_LEVEL_WORDS[word] for word in named}) != 1:
-        return None, found
-    return _LEVEL_WORDS[named[0]], [word for word in found if word not in named]
+        return None, tuple(found)
+    return _LEVEL_WORDS[named[0]], tuple(word for word in found if word not in named)
 
 
 def quantity(label: str) -> str:
     """The name of what a column holds: `gen_pT_jet [GeV]` holds `pt`."""
     rest = level_of(label)[1]
     name = "_".join([word for word in rest if word not in ("jet", "jets", "features")] or rest)
-    return _ALIASES.get(name, name)
+    return _ALIASES.get(re.sub(r"^jet|_|jet$", "", name), name)
 
 
 def unit_of(label: str) -> str | None:
     found = _UNIT.search(label)
     return found and found.group().lower()
-
-
-def is_standard(name: str) -> bool:
-    """Whether this is a jet observable of OmniFold-HI's tables."""
-    return name != "z" and bool(_STANDARD.fullmatch(name))
 
 
 def is_energy(name: str) -> bool:

@@ -1,6 +1,7 @@
 """One form for flat, padded and ragged columns, whichever library read them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import awkward as ak
@@ -16,7 +17,7 @@ class Nested:
 
     values: Shaped[np.ndarray, " items"]
     counts: tuple[Int[np.ndarray, " lists"], ...] = ()
-    padded: bool = False  # Read from a rectangular array, whose last slots may be filling.
+    padded: bool = False  # From a rectangular array, or one with None: lists may end in filling.
 
     @classmethod
     def of(cls, column: Any) -> Self:
@@ -37,7 +38,8 @@ class Nested:
             padded = column.layout.is_regular
             counts.append(ak.num(column, axis=1).to_numpy())
             column = ak.flatten(column, axis=1)
-        return cls(_filled(column.to_numpy()), tuple(counts), padded)
+        values = column.to_numpy()
+        return cls(_filled(values), tuple(counts), padded or np.ma.is_masked(values))
 
     def __len__(self) -> int:
         return len(self.counts[0] if self.counts else self.values)
@@ -50,6 +52,10 @@ class Nested:
     def is_numeric(self) -> bool:
         return self.values.dtype.kind in "biuf"
 
+    @cached_property
+    def _shortest(self) -> float:
+        return int(self.counts[-1].min()) if len(self.counts[-1]) else np.inf
+
     def holding(self, values: np.ndarray) -> Self:
         return replace(self, values=values)
 
@@ -59,12 +65,12 @@ class Nested:
 
     def component(self, index: int) -> Self:
         """Entry `index` of every innermost list."""
-        if not self.counts or (fewest := self.counts[-1].min(initial=index + 1)) <= index:
-            held = f"as few as {fewest} values" if self.counts else "single numbers"
+        if not self.counts or self._shortest <= index:
+            held = f"as few as {self._shortest} values" if self.counts else "single numbers"
             raise InputError(f"there is no entry [{index}]: it holds {held}. Count from 0.")
         widths = self.counts[-1]
-        if len(widths) and widths.min() == widths.max():
-            values = self.values[index :: widths[0]]
+        if len(widths) and self._shortest * len(widths) == len(self.values):
+            values = np.ascontiguousarray(self.values[index :: widths[0]])
         else:
             values = self.values[np.cumsum(widths) - widths + index]
         return replace(self, values=values, counts=self.counts[:-1])

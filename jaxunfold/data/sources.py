@@ -93,8 +93,8 @@ def _named_by_level(files: Sequence[Any]) -> dict[str, list[Path]] | None:
     sides = {level: [path for path in files if found[path][0] == level] for level in LEVELS}
     if not all(sides.values()):
         return None
-    twins = {tuple(found[path][1]): path for path in sides["reco"]}
-    reco = [twins.get(tuple(found[path][1])) for path in sides["part"]]
+    twins = {found[path][1]: path for path in sides["reco"]}
+    reco = [twins.get(found[path][1]) for path in sides["part"]]
     if None in reco or 2 * len(set(reco)) != len(files):
         raise InputError(
             f"{label(files)}: their names suggest both levels, but they do not come in pairs. "

@@ -1,7 +1,8 @@
 """From the chunks of a table to batches of events, by a layout."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 
 import awkward as ak
 import numpy as np
@@ -68,19 +69,13 @@ def _grouped(chunks: Iterator[Chunk], keys: Sequence[str], lists: Sequence[str])
 
 
 def _batch(chunk: Chunk, layout: Layout, options: Options, size: int, first_row: int) -> Batch:
-    @cache
+    numbers = cache(partial(_numbers, chunk))
+
     def fetch(label: str) -> Nested:
         name, index = (label, None) if label in chunk else split_component(label)
-        if index is not None:
-            with located(repr(name)):
-                return fetch(name).component(index)
-        try:
-            column = Nested.of(chunk[name])
-        except (ValueError, TypeError):
-            column = None
-        if column is None or not column.is_numeric:
-            raise InputError(f"{name!r} does not hold numbers. Map a column that does.")
-        return column
+        column = numbers(name)
+        with located(repr(name)):
+            return column if index is None else column.component(index)
 
     fields = {level: recipe.make(chunk) for level, recipe in layout.recipes.items()}
     for key, names in layout.columns.items():
@@ -104,6 +99,13 @@ def _batch(chunk: Chunk, layout: Layout, options: Options, size: int, first_row:
         if split_key(key)[0] is None and key != "jet"
     }
     return Batch(collections, _event_columns(of_events, size), layout.radius)
+
+
+def _numbers(chunk: Chunk, name: str) -> Nested:
+    with suppress(ValueError, TypeError):  # Awkward's, for records and mixed types.
+        if (column := Nested.of(chunk[name])).is_numeric:
+            return column
+    raise InputError(f"{name!r} does not hold numbers. Map a column that does.")
 
 
 def _in_gev(values: np.ndarray, scale: float, missing: float | None) -> np.ndarray:

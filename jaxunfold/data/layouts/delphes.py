@@ -43,7 +43,7 @@ def layout(table: Table, options: Options) -> Layout | None:
                 for name in stored
                 for momentum in ["PT" if f"{name}.PT" in names else "ET"]
             ]
-            needed = [f"{jets}.Constituents", *(name for group in fields for name in group)]
+            needed = [f"{jets}.Constituents.refs", *(name for group in fields for name in group)]
             recipes[level] = Recipe(needed, partial(_constituents, jets, fields))
         else:
             columns |= {f"{level}/features/{k}": (f"{jets}.{v}",) for k, v in _FEATURES.items()}
@@ -51,7 +51,7 @@ def layout(table: Table, options: Options) -> Layout | None:
 
 
 def _constituents(jets: str, fields: Sequence[Sequence[str]], chunk: Chunk) -> dict[str, Nested]:
-    references = Nested.of(chunk[f"{jets}.Constituents"]["refs"])
+    references = Nested.of(chunk[f"{jets}.Constituents.refs"])
     sizes, counts = references.counts
     wanted = _keys(np.repeat(np.repeat(np.arange(len(sizes)), sizes), counts), references.values)
     values = np.zeros((3, len(wanted)), np.float32)

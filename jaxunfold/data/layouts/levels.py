@@ -10,7 +10,7 @@ from jaxunfold.data.batch import Collection
 from jaxunfold.data.events import Level
 from jaxunfold.data.nested import Nested
 from jaxunfold.errors import InputError
-from jaxunfold.physics.jets import Jets, checked_counts
+from jaxunfold.physics.jets import Jets, checked_counts, ranks_within
 
 _POLAR, _CARTESIAN = ("pt", "eta", "phi"), ("px", "py", "pz")
 _MOMENTUM = (*_POLAR, *_CARTESIAN, "e", "m")
@@ -96,8 +96,9 @@ def _filled(pt: np.ndarray, shape: Nested) -> Bool[np.ndarray, " slots"]:
     """pT = 0 is padding; so are NaN and negative pT after the last constituent of a padded row."""
     real = pt != 0
     if shape.padded and len(pt) and not pt.min() >= 0:
-        positive = (pt > 0).reshape(len(shape.counts[-1]), -1)
-        real &= np.logical_or.accumulate(positive[:, ::-1], axis=1)[:, ::-1].reshape(-1)
+        slots, places = shape.counts[-1], np.where(pt > 0, np.arange(len(pt)), len(pt))
+        next_real = np.minimum.accumulate(places[::-1])[::-1]
+        real &= next_real < np.repeat(np.cumsum(slots), slots)
     return real
 
 
@@ -112,7 +113,7 @@ def _counted(counts: np.ndarray, shape: Nested, first_row: int) -> np.ndarray:
         )
     if not shape.padded:
         return np.ones(len(shape.values), bool)
-    return (np.arange(slots.max(initial=0)) < counts[:, None]).reshape(-1)
+    return ranks_within(slots) < np.repeat(counts, slots)
 
 
 def _direction(
@@ -139,7 +140,7 @@ def _is_missing(
 ) -> Bool[np.ndarray, " jets"]:
     """Rows full of NaN, or of the sentinel. The default sentinel suits the standard observables."""
     if missing is None:
-        standard = {name: values for name, values in features.items() if labels.is_standard(name)}
+        standard = {name: values for name, values in features.items() if name in labels.STANDARD}
         marked = standard if set(standard) - {"eta", "phi"} else {}
         rows = checks.sentinel_rows(marked, OMNIFOLD_HI_MISSING, first_row) if marked else False
     else:

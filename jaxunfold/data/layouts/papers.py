@@ -65,4 +65,4 @@ def top(table: Table, options: Options) -> Layout | None:
         for index, name in enumerate(("pt", "phi", "eta"))
         if f"{prefix}_particles" in names or f"{prefix}_jets" in names
     }
-    return Layout(columns, radius=1.2, most_rows=1 << 12)
+    return Layout(columns, radius=1.2)

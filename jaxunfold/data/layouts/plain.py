@@ -10,7 +10,7 @@ from jaxunfold.data.options import CONSTITUENT_KEYS, ColumnMap
 from jaxunfold.errors import InputError
 
 _WEIGHT = re.compile(r"((event|evt|mc|gen|total)_?)?(weights?|wgt|w)(_nominal)?")
-_VARIED_WEIGHT = re.compile(r"(?:weight|wgt|w)_(.+(?:up|down|dn))|weights_(.+)")
+_VARIED_WEIGHT = re.compile(r"(?:weight|wgt|w)_(.+[_\d](?:up|down|dn))")
 _EVENT_ID = re.compile(r"(event|evt)(_?(id|number|no|nr|num|index))?|id")
 _RUN_ID = re.compile(r"run(_?(id|number))?|lumi(nosity)?(_?block)?")
 _ROW_NUMBER = re.compile(r"index|idx|row|entry")
@@ -30,8 +30,10 @@ def event_columns(depths: Mapping[str, int], level: str | None) -> ColumnMap:
     if weights:
         columns["weights"] = weights
     for label, name in names.items():
-        if label not in weights and (varied := _VARIED_WEIGHT.fullmatch(name)):
-            columns[f"replicas/{varied[1] or varied[2]}"] = (label,)
+        if varied := _VARIED_WEIGHT.fullmatch(name):
+            columns[f"replicas/{varied[1]}"] = (label,)
+        elif "weights_nominal" in weights and label.startswith("weights_") and label not in weights:
+            columns[f"replicas/{label.removeprefix('weights_')}"] = (label,)
     events = [label for label, name in names.items() if _EVENT_ID.fullmatch(name)]
     if events:
         runs = [label for label, name in names.items() if _RUN_ID.fullmatch(name)]
@@ -54,7 +56,7 @@ def refuse_unclear_weights(depths: Mapping[str, int], columns: ColumnMap) -> Non
 
 def _is_like_weight(label: str) -> bool:
     name = _unlevelled(label)
-    misspelt = difflib.get_close_matches(name, ["weight"], cutoff=0.8) and name[0] == "w"
+    misspelt = name[:1] == "w" and difflib.get_close_matches(name, ["weight"], cutoff=0.8)
     return bool("weight" in name or _WEIGHT.fullmatch(name) or misspelt)
 
 

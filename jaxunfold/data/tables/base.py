@@ -9,7 +9,9 @@ import awkward as ak
 
 from jaxunfold.errors import InputError
 
-Chunk = dict[str, Any]  # NumPy or Awkward arrays of one length, by the names of their columns.
+Chunk = dict[
+    str, Any
+]  # NumPy, Awkward or Nested arrays of one length, by the names of their columns.
 
 
 class Table(ABC):

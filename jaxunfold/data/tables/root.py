@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import awkward as ak
 import uproot
 
 from jaxunfold.data import labels
@@ -20,7 +21,13 @@ class Tree(Table):
     def __init__(self, tree: Any) -> None:
         self.tree = tree
         self.branches = {b.name: b for b in tree.itervalues() if not b.branches}
-        self.names = list(self.branches)
+        # Of a TRefArray, such as a Delphes jet's constituents, only the ids are of use.
+        self.references = {
+            f"{name}.refs": branch
+            for name, branch in self.branches.items()
+            if name.endswith((".Constituents", ".Particles"))
+        }
+        self.names = [*self.branches, *self.references]
 
     def title(self, name: str) -> str:
         return str(self.branches[name].title) if name in self.branches else ""
@@ -29,7 +36,9 @@ class Tree(Table):
         numbers = (uproot.AsDtype, uproot.AsJagged)
         with reading_as("ROOT"):
             return {
-                name: branch.array(entry_stop=0)
+                name: ak.Array(
+                    branch.interpretation.awkward_form(self.tree.file).length_zero_array()
+                )
                 for name, branch in self.branches.items()
                 if isinstance(branch.interpretation, numbers) or "vector<" in branch.typename
             }
@@ -41,7 +50,12 @@ class Tree(Table):
         for start in range(0, size, rows or size or 1):
             span = {"entry_start": start, "entry_stop": start + (rows or size)}
             with reading_as("ROOT"):
-                chunk = {name: self.branches[name].array(**span) for name in names}
+                chunk = {
+                    name: self.references[name].array(**span)["refs"]
+                    if name in self.references
+                    else self.branches[name].array(**span)
+                    for name in names
+                }
             yield chunk
 
 

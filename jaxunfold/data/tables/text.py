@@ -2,13 +2,14 @@
 
 import csv
 import gzip
+import io
 import re
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 
@@ -17,10 +18,22 @@ from jaxunfold.data.tables.base import Chunk, Table, reading_as
 from jaxunfold.errors import InputError
 
 _HEAD_BYTES = 1 << 16
+_HEAD_ROWS = 40  # Lines with numbers, titles included, from which the layout is taken.
 _DELIMITERS = [";", "\t", "|", ","]  # The comma last: beside any other it is a decimal mark.
 _NUMBER = re.compile(r"[-+]?(\d[\d,.]*|[.,]\d+)(e[-+]?\d+)?|[-+]?inf|nan|true|false", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+)(e[-+]?\d+)?", re.I)
+# A spreadsheet's #N/A is a cell, not a comment: it must not hide its row.
+_COMMENT = re.compile(r"(?:^[ \t]*|[ \t]+)(?:#(?!N/A|[A-Z/0]+[!?])|```).*", re.MULTILINE)
 _SPACED_LABEL = re.compile(r'"[^"]*"|[^\s,\[(]+(?:\s*[\[(][^\])]*[\])])*')
+
+
+class _WithoutComments(io.TextIOBase):
+    def __init__(self, file: IO[str]) -> None:
+        self.file = file
+
+    def read(self, size: int | None = -1) -> str:
+        lines = self.file.read(size or -1) + self.file.readline()
+        return (_COMMENT.sub("", lines) or "\n") if "#" in lines or "`" in lines else lines
 
 
 class Text(Table):
@@ -31,23 +44,21 @@ class Text(Table):
         self.open: Any = gzip.open if path.suffix == ".gz" else open
         with reading_as(self.kind), self.open(path, "rb") as file:
             head = file.read(_HEAD_BYTES)
-        decoded = charset_normalizer.from_bytes(
-            head, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]
-        ).best()
-        if decoded is None or "\0" in str(decoded):
-            raise InputError(
-                "is not HDF5, ROOT, parquet, npz, npy or text. Save it as one of them."
-            )
-        self.encoding = decoded.encoding
-        lines = re.split(r"\r\n|\r|\n", str(decoded).lstrip("\ufeff"))
+        # Only labels and comments can suffer from another 8-bit encoding.
+        self.encoding = "utf-16" if head[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        text = head.decode(self.encoding, errors="replace")
+        if "\0" in text:
+            raise InputError("is not HDF5, ROOT, parquet, npz, npy or text. Save it as one.")
+        lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
         self._find_layout(lines[:-1] if len(head) == _HEAD_BYTES else lines)
         self.names = list(self.places)
 
     def _find_layout(self, lines: list[str]) -> None:
-        body = {n: line for n, line in enumerate(lines[:200]) if _holds_numbers(line)}
+        bare = (_COMMENT.sub("", line) for line in lines)
+        body = dict(islice(((n, x) for n, x in enumerate(bare) if _holds_numbers(x)), _HEAD_ROWS))
         if not body:
             raise InputError("there are no rows of numbers. Give a table with at least one event.")
-        self.delimiter = _sniff(list(body.values())[-20:])
+        self.delimiter = statistics.mode(map(_sniff, list(body.values())[:-6:-1]))
         rows = {n: _split(line, self.delimiter) for n, line in body.items()}
         numbers = {n: sum(map(_is_number, row)) for n, row in rows.items()}
         usual = statistics.median_high(numbers.values())
@@ -62,6 +73,11 @@ class Text(Table):
         cells = list(zip(*rows.values(), strict=True))
         needed = max(place for place, column in enumerate(cells) if any(column)) + 1
         self.header_line, header = _header(lines[: min(rows)], self.delimiter, needed, self.width)
+        below = _split(_COMMENT.sub("", lines[self.header_line + 1]), self.delimiter)
+        if _is_row_of_units(below, len(header)):
+            self.header_line += 1
+            units = zip(header, map(labels.unit_of, below), strict=False)
+            header = [f"{label} [{unit}]" if unit else label for label, unit in units]
         self.places: dict[str, int] = {}
         self.text = set()
         for place, (label, column) in enumerate(zip(header, cells, strict=False)):
@@ -87,13 +103,12 @@ class Text(Table):
             for _ in range(self.header_line + 1):
                 file.readline()  # A quote in a title would make pandas skip more.
             for frame in pd.read_csv(
-                file,
+                _WithoutComments(file),
                 sep=self.delimiter or r"\s+",
                 decimal=self.decimal,
-                comment="#",
                 skipinitialspace=True,
                 names=range(self.width + 1),  # The spare column shows a row that is too long.
-                chunksize=rows or 1 << 18,
+                chunksize=rows or 1 << 16,
                 low_memory=False,
             ):
                 yield self._numbers(frame, names)
@@ -113,7 +128,8 @@ class Text(Table):
         if cells.dtype.kind in "biuf":
             return cells.to_numpy()
         text = cells.astype(str).str.strip().str.lower().replace({"true": "1", "false": "0"})
-        text = text.str.replace("−", "-").str.replace(self.decimal, ".")
+        # Beside decimal commas, a point may group thousands: it becomes a comma, and is refused.
+        text = text.str.translate(str.maketrans("−.,", "-,." if self.decimal == "," else "-.,"))
         values = pd.to_numeric(text, errors="coerce")
         if (bad := values.isna() & cells.notna() & ~text.isin(("", "nan"))).any():
             raise InputError(
@@ -127,15 +143,22 @@ def _is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell.replace("−", "-")))
 
 
+def _is_row_of_units(cells: Sequence[str], width: int) -> bool:
+    marks = [cell for cell in cells if re.fullmatch(r"[\[(]?(-+|rad|1)[\])]?", cell)]
+    units = [cell for cell in cells if labels.unit_of(cell) and not labels.words(cell)]
+    numbers = [cell for cell in cells if _is_number(cell) and not (units and cell == "1")]
+    return len(cells) >= width and bool(units or marks) and not numbers
+
+
 def _holds_numbers(line: str) -> bool:
-    return any(map(_is_number, re.split(r'[\s,;|"]+', line.partition("#")[0])))
+    return any(map(_is_number, re.split(r'[\s,;|"]+', line)))
 
 
-def _sniff(lines: Sequence[str]) -> str | None:
+def _sniff(line: str) -> str | None:
     """The delimiter, or None for runs of spaces."""
     sniffer = csv.Sniffer()
     sniffer.preferred = _DELIMITERS
-    sample = "\n".join(re.sub(r'"[^"]*"', "0", line.partition("#")[0]) for line in lines)
+    sample = re.sub(r'"[^"]*"', "0", line).strip()
     try:
         return sniffer.sniff(sample, "".join(_DELIMITERS)).delimiter
     except csv.Error:
@@ -143,7 +166,6 @@ def _sniff(lines: Sequence[str]) -> str | None:
 
 
 def _split(line: str, delimiter: str | None) -> list[str]:
-    line = line.partition("#")[0] if '"' not in line else line
     cells = csv.reader([line if delimiter else " ".join(line.split())], delimiter=delimiter or " ")
     return [cell.strip(' \t\xa0"') for cell in next(cells, [])]
 
@@ -158,7 +180,7 @@ def _header(lines: list[str], delimiter: str | None, fewest: int, most: int) -> 
             while names and not names[-1]:
                 names = names[:-1]
             if fewest <= len(names) <= most and not any(map(_is_number, names)):
-                known = sum(labels.is_standard(labels.quantity(name)) for name in names)
+                known = sum(labels.quantity(name) in labels.STANDARD for name in names)
                 found.append(((known, bare == line, number), names))
                 break
     if not found:
