@@ -82,7 +82,7 @@ def test_two_trees_pair_by_run_and_event_and_then_by_delta_r(tmp_path, read_both
     assert pairs(wide)[0] == (30, 31, 1)
     with pytest.raises(InputError, match=r"a.root: the event id 7 occurs twice"):
         read(tmp_path / "a.root", tree="truth,nominal", columns={"id": "event"})
-    with pytest.raises(InputError, match="trees truth, nominal. Choose"):
+    with pytest.raises(InputError, match=r"trees truth, nominal. Choose"):
         read(tmp_path / "a.root")
 
 

@@ -89,7 +89,7 @@ def test_units_of_data_and_simulation(tmp_path, zjets, same):
         type(level.jets)(level.jets.counts, level.jets.pt * 1000, level.jets.eta, level.jets.phi)
     )
     checks.same_units(zjets.level("reco"), level)
-    with pytest.raises(InputError, match="median pt .* Give both in GeV"):
+    with pytest.raises(InputError, match=r"median pt .* Give both in GeV"):
         checks.same_units(zjets.level("reco"), in_mev)
     write(tmp_path / "a.h5", Events(reco=in_mev))
     same(read(tmp_path / "a.h5", unit="MeV"), Events(reco=level))
