@@ -258,7 +258,7 @@ class Campaign:
             data[self._measured_rows] = weights.measured / total
         else:
             data[: self._measured_rows.start] = weights.pseudo_data[samples.has_reco] / total
-        shared, fixed = member.fake_rule(config.fakes) == np.array(["shared", "fixed"])
+        rule: Any = member.fake_rule(config.fakes) == np.array(["shared", "fixed"])
         rng = member.training_stream(config.seed)
         networks = [
             classifier.initial(scaler.width, rng)
@@ -266,7 +266,7 @@ class Campaign:
         ]
         keys = rng.integers(2**32, size=(iterations, 2, 2), dtype=np.uint32)
         rates: Any = np.array([config.step1.learning_rate, config.step2.learning_rate], "f4")
-        return Start(Inputs(shares, data, shared, fixed, rates), networks, keys, total)
+        return Start(Inputs(shares, data, rule[0], rule[1], rates), networks, keys, total)
 
     def _iterate(
         self, run_step: RunStep, chunk: Sequence[Member], iterations: int, histogram: bool

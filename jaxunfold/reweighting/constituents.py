@@ -35,7 +35,7 @@ class PackedJets:
 
     examples: Examples
     shelves: list[Slots]
-    bounds: list[Int[np.ndarray, " strata+1"]]
+    bounds: list[Int[Array, " strata+1"]]
     rows: tuple[int, ...] = field(metadata={"static": True})  # Of each shelf in a batch.
 
     @classmethod
@@ -52,7 +52,8 @@ class PackedJets:
             for start, stop in pairwise(bounds)
             if stop > start
         ]
-        shelves, limits, rows = [], [], []
+        shelves, rows = [], []
+        limits: list[Any] = []
         for pieces in zip(*strata, strict=True):
             limit = np.cumsum([0, *(len(piece.jet) for piece in pieces)]).astype(np.int32)
             if limit[-1]:
@@ -97,7 +98,7 @@ class JetEncoder:
 
     def _pooled(self, params: Params, tokens: Tokens) -> tuple[Int[Array, " tokens"], Array]:
         """At each jet's first token its number and its summary; elsewhere the number is -1."""
-        outputs = self._network.apply(params, self._inputs(tokens.values), tokens.segments)
+        outputs: Any = self._network.apply(params, self._inputs(tokens.values), tokens.segments)
         jet = jnp.concatenate([ids.ravel() for ids in tokens.segments])
         counts = jax.ops.segment_sum(jnp.ones(len(jet)), tokens.leader, len(jet))[tokens.leader]
         # Half of the channels are means over the constituents, and half are weighted by pT.

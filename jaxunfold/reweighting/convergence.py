@@ -1,5 +1,6 @@
 """Histograms along the iterations, and the number of iterations that they call for."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -13,9 +14,9 @@ PILOTS = 4
 _BINS = 10
 _THRESHOLD = 0.4  # In standard deviations.
 # Slow changes hide in the noise. Going on costs variance, which the bootstraps do see.
-_MARGIN, _FEWEST = 2, 8
+_MARGIN, _FEWEST = 2.5, 8
 _RULE = (
-    "Twice the number at which a pilot run on bootstraps comes to rest, and at least "
+    f"{_MARGIN} times the number at which a pilot run on bootstraps comes to rest, and at least "
     f"{_FEWEST}. At rest, half as many iterations again move its histograms by less than "
     f"{_THRESHOLD} of their uncertainty, or else least."
 )
@@ -79,7 +80,8 @@ def choose(pilot: Iterable[Mapping[str, Float[np.ndarray, "members bins"]]], mos
             if changes[-1] < _THRESHOLD or _MARGIN * candidate >= most:
                 break
     # Changes that grow again are a drift away from the answer.
-    iterations = min(max(_MARGIN * (1 + int(np.argmin(changes))), _FEWEST), most)
+    rest = 1 + int(np.argmin(changes))
+    iterations = min(max(math.ceil(_MARGIN * rest), _FEWEST), most)
     return Choice(iterations, min(changes) < _THRESHOLD or iterations < most, changes)
 
 

@@ -19,14 +19,14 @@ def pilot(bias):
 def test_the_bias_that_is_left_is_far_below_the_uncertainty(time):
     choice = choose(pilot(lambda k: 20 * np.exp(-k / time)), 100)
     assert choice.settled
-    assert 1e-3 < 20 * np.exp(-choice.iterations / time) < 0.1
+    assert 1e-4 < 20 * np.exp(-choice.iterations / time) < 0.1
 
 
 def test_a_limit_is_reported_and_a_drift_is_not_followed():
     assert choose(pilot(lambda k: 1000 / k), 30)[:2] == (30, False)
     assert choose(pilot(lambda k: 1000 / k), 3)[:2] == (3, False)
     drifting = choose(pilot(lambda k: 100 * np.exp(-k) - 0.3 * k), 60)
-    assert drifting.settled and drifting.iterations <= 14
+    assert drifting.settled and drifting.iterations <= 18
 
 
 def test_more_data_call_for_more_iterations(toy):
