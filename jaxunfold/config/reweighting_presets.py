@@ -18,7 +18,7 @@ _FIRST_STEP = {"reset_output": True, "ridge": 100}
 _LARGE_ENCODER = {"width": 64, "channels": 8, "heads": 4, "encoder_blocks": 3}
 _SIZES: dict[str, dict[str, Any]] = {
     "quick": {},
-    "medium": {"replicas": {"seeds": 16, "data_bootstraps": 100, "simulation_bootstraps": 100}},
+    "medium": {"replicas": {"seeds": 16, "data_bootstraps": 50, "simulation_bootstraps": 50}},
     "paper": {
         "iterations": 5,
         "network": {"hidden": (200, 200), "activation": "relu", "decorrelate": False},
