@@ -1,4 +1,4 @@
-"""The `top` and `zjets` presets in their three sizes."""
+"""The generative presets in their three sizes."""
 
 from typing import Any
 
@@ -16,12 +16,22 @@ def preset(name: str, size: str, network: str | None) -> GenerativeConfig:
     top = name == "top"
     settings = {"quick": _quick, "medium": _medium, "paper": _paper}[size](top)
     settings["network"] = network or "transformer"
-    if size == "paper" and settings["network"] != "transformer":
+    if settings["network"] != "transformer":
         for stage, sizes in _PAPER_LGATR.items():
-            settings[stage]["network"] |= sizes
+            if size == "paper":
+                settings[stage]["network"] |= sizes
+            else:
+                # A step costs over twice the Transformer's, and the size promises a time.
+                settings[stage]["schedule"]["steps"] //= 2
+        if size == "quick":
+            settings["prior"]["most_events"] //= 2
     data = {"simulation": str(sample_path(name))}
     if name == "heavy_ion":
         data["measured"] = str(sample_path("heavy_ion_alt"))
+        settings["prior"] = {}  # A table is cheap to draw.
+        if size != "quick":
+            table = GenerativeConfig.model_fields["table"].default.model_dump()
+            settings["table"] = table | {"schedule": table["schedule"] | {"steps": 16_000}}
     return GenerativeConfig.model_validate({"name": name, "size": size, "data": data, **settings})
 
 
@@ -44,6 +54,7 @@ def _schedule(steps: int, batch_size: int, learning_rate: float) -> dict[str, An
 def _quick(top: bool) -> dict[str, Any]:
     return {
         "split": {"most_test_events": 2000 if top else 12_000},
+        "prior": {"most_events": 6000 if top else 40_000},
         "multiplicity": {
             "network": _network(32, 2, 1),
             "schedule": _schedule(1000 if top else 1500, 64 if top else 128, 5e-3),
@@ -65,6 +76,7 @@ def _quick(top: bool) -> dict[str, Any]:
 def _medium(top: bool) -> dict[str, Any]:
     settings = _quick(top)
     settings["split"] = {"most_test_events": 6000 if top else 20_000}
+    settings["prior"] = {}
     settings["multiplicity"] |= {
         "network": _network(48, 2, 2),
         "schedule": _schedule(2000 if top else 4000, 64 if top else 128, 3e-3),

@@ -1,11 +1,11 @@
 """The L-GATr encoder and its conditional decoder, on packed tokens."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
@@ -13,10 +13,6 @@ from jaxunfold.nn.attention import Segments
 from jaxunfold.nn.lgatr import layers, slim
 from jaxunfold.nn.lgatr.attention import Attention, Memory
 from jaxunfold.nn.lgatr.tensors import Tensors, grade_dropout
-
-# Deeper stacks run as a loop over one compiled block, which keeps only its products for gradients.
-_MOST_UNROLLED = 2
-_KEPT = jax.checkpoint_policies.dots_saveable
 
 
 @dataclass(frozen=True)
@@ -73,13 +69,10 @@ class Block(nn.Module):
         return self.cross.remember(normed, segments)
 
     def __call__(
-        self, x: Tensors, own: Segments, memory: Memory | Tensors | None, other: Segments
+        self, x: Tensors, own: Segments, memory: Memory | None, other: Segments
     ) -> Tensors:
-        """`memory` is a condition, or what `remember` made of it."""
         normed = self.attention_norm(x)
         x += self._dropped(self.attention(normed, self.attention.remember(normed, own), own, own))
-        if isinstance(memory, Tensors):
-            memory = self.remember(memory, other)
         if memory is not None:
             x += self._dropped(self.cross(self.cross_norm(x), memory, own, other))
         return x + self._dropped(self.mlp(self.mlp_norm(x)))
@@ -98,36 +91,18 @@ class _Stack(nn.Module):
         self.block = [Block(sizes) for _ in range(sizes.blocks)]
         self.head = linear(self.out_channels, self.out_scalars, gain=self.out_gain)
 
-    def _run(self, inputs: Tensors, own: Segments, memory: Any, other: Segments) -> Tensors:
-        """`memory` is a list with an entry for each block, or one entry for them all."""
-        x, each = self.embed(inputs), isinstance(memory, list)
-        if self.is_initializing() or len(self.block) <= _MOST_UNROLLED:
-            for number, block in enumerate(self.block):
-                x = block(x, own, memory[number] if each else memory, other)
-            return self.head(x)
-
-        def step(x: Tensors, layer: tuple) -> tuple[Tensors, None]:
-            params, rngs, remembered = layer
-            given = remembered if each else memory
-            pure = Block(self.sizes, parent=None)
-            return pure.apply({"params": params}, x, own, given, other, rngs=rngs), None
-
-        stack = [
-            (
-                block.variables["params"],
-                {"dropout": self.make_rng("dropout")} if self.has_rng("dropout") else {},
-                memory[number] if each else None,
-            )
-            for number, block in enumerate(self.block)
-        ]
-        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *stack)
-        lean = jax.checkpoint(step, prevent_cse=False, policy=_KEPT)
-        return self.head(jax.lax.scan(lean, x, stacked)[0])
+    def _run(
+        self, inputs: Tensors, own: Segments, memory: Sequence[Memory | None], other: Segments
+    ) -> Tensors:
+        x = self.embed(inputs)
+        for block, remembered in zip(self.block, memory, strict=True):
+            x = block(x, own, remembered, other)
+        return self.head(x)
 
 
 class Encoder(_Stack):
     def __call__(self, inputs: Tensors, segments: Segments) -> Tensors:
-        return self._run(inputs, segments, None, ())
+        return self._run(inputs, segments, [None] * len(self.block), ())
 
 
 class Decoder(_Stack):
@@ -143,4 +118,4 @@ class Decoder(_Stack):
     def __call__(
         self, inputs: Tensors, own: Segments, condition: Tensors, other: Segments
     ) -> Tensors:
-        return self._run(inputs, own, condition, other)
+        return self._run(inputs, own, self.remember(condition, other), other)

@@ -67,23 +67,17 @@ class ParticleEncoderDecoder(nn.Module):
         self.encoder = Encoder(sizes, sizes.channels, sizes.scalars)
         self.decoder = Decoder(self.sizes, 1, self.outputs, out_gain=0)
 
-    def _encode(self, condition: Particles, segments: Segments) -> Tensors:
-        return self.encoder(condition.embedded(self.sizes.slim), segments)
-
     def remember(self, condition: Particles, segments: Segments) -> list[Memory]:
-        return self.decoder.remember(self._encode(condition, segments), segments)
+        encoded = self.encoder(condition.embedded(self.sizes.slim), segments)
+        return self.decoder.remember(encoded, segments)
 
     def decode(
         self, inputs: Particles, own: Segments, memory: list[Memory], other: Segments
-    ) -> Array:
-        return _table(self.decoder.decode(inputs.embedded(self.sizes.slim), own, memory, other))
+    ) -> Float[Array, "tokens columns"]:
+        x = self.decoder.decode(inputs.embedded(self.sizes.slim), own, memory, other)
+        return jnp.concatenate([x.vectors()[:, 0], x.invariants()], 1)
 
     def __call__(
         self, inputs: Particles, own: Segments, condition: Particles, other: Segments
     ) -> Array:
-        encoded = self._encode(condition, other)
-        return _table(self.decoder(inputs.embedded(self.sizes.slim), own, encoded, other))
-
-
-def _table(x: Tensors) -> Float[Array, "tokens columns"]:
-    return jnp.concatenate([x.vectors()[:, 0], x.invariants()], 1)
+        return self.decode(inputs, own, self.remember(condition, other), other)

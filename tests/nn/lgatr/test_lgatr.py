@@ -162,15 +162,6 @@ def test_written_out_gradients_equal_finite_differences(scale):
     check_grads(jax.jit(layer), (x, random_tokens(1)), 1, ["rev"], 1e-5, 1e-5, 1e-7)
 
 
-def test_a_deep_stack_runs_as_its_blocks_would_one_by_one():
-    x, condition = (random_tokens(seed, slim=True) for seed in (0, 1))
-    module, arguments = Decoder(Sizes(3, 2, 4, 1, slim=True), 1, 1), (x, OWN, condition, OTHER)
-    expected, params = jax.jit(module.init_with_output)(jax.random.key(0), *arguments)
-    memory = module.apply(params, condition, OTHER, method="remember")
-    assert distance(module.apply(params, *arguments), expected) < 1e-10
-    assert distance(module.apply(params, x, OWN, memory, OTHER, method="decode"), expected) < 1e-10
-
-
 def test_dropout_takes_whole_grades_and_keeps_the_mean():
     ones = Multivectors.from_blades(np.ones((2000, 1, 16)), np.ones((2000, 3)))
     dropped = grade_dropout(ones, 0.25, jax.random.key(0))
