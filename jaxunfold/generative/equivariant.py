@@ -24,7 +24,7 @@ from jaxunfold.physics.kinematics import Momenta
 from jaxunfold.training.devices import on_accelerator
 
 _REFERENCES = 2  # Each condition starts with a beam token and a time token.
-_MOST_CPU_NUMBERS = 400_000  # In one layer of one piece of a batch.
+_MOST_CPU_NUMBERS = 200_000  # In one layer of one piece of a batch.
 _JETS_A_ROW = 8  # In the jet stage, where a row for each would be too short to run fast.
 
 
