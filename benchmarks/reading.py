@@ -134,7 +134,7 @@ def run(data: Path | None) -> Outcome:
         for cases in (written(Path(folder), data), found(data)):
             for name, keywords, bare in cases:
                 ours = partial(jaxunfold.read, **keywords)
-                seconds = median_seconds({"bare": bare, "ours": ours})
+                seconds = median_seconds({"bare": bare, "ours": ours}, repeats=5)
                 times = {"bare, s": seconds["bare"], "ours, s": seconds["ours"]}
                 slower = seconds["ours"] / seconds["bare"]
                 rows.append({"format": name, "rows": len(ours()), **times, "ours / bare": slower})

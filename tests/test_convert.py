@@ -1,5 +1,6 @@
 import hashlib
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -43,6 +44,9 @@ def test_observables_use_the_radius(tmp_path, zjets):
     np.testing.assert_allclose(events.part.features["tau1"], expected["tau1"] / 2)
     with pytest.raises(InputError, match="is an input"):
         conversion.convert(tmp_path / "*.h5", tmp_path / "a.h5")
+    write(tmp_path / "a.h5", replace(events, variations={"seed": (events,)}))
+    with pytest.raises(InputError, match="converting would lose"):
+        conversion.convert(tmp_path / "a.h5", tmp_path / "b.h5")
 
 
 @pytest.mark.parametrize("suffix", ["csv", "npz"])

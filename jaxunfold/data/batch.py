@@ -66,6 +66,7 @@ class Batch:
     # A value an event along the last axis: `weights`, `replicas/NAME`, and `id` as [fields, n].
     columns: Mapping[str, Float[np.ndarray, "*members events"]] = field(default_factory=dict)
     radius: float | None = None  # As the file or its layout has it.
+    sentinel: float | None = None  # What fills the row of a missing jet.
 
     def __len__(self) -> int:
         return len(next(iter(self.collections.values())).sizes)

@@ -89,6 +89,8 @@ def sentinel_rows(
         key: np.isnan(values) if np.isnan(sentinel) else values == sentinel
         for key, values in columns.items()
     }
+    if not any(rows.any() for rows in marked.values()):
+        return next(iter(marked.values()))
     missing = np.all([*marked.values()], axis=0)
     remedy = "That marks a missing event, but other columns have values. Mark all or none."
     for key, values in columns.items():

@@ -10,6 +10,7 @@ from typing import Any
 
 from jaxunfold.data import eventfile, reading, sources
 from jaxunfold.data.events import LEVELS, Events
+from jaxunfold.data.tables.formats import format_of
 from jaxunfold.errors import InputError
 from jaxunfold.files import PathLike
 
@@ -24,6 +25,11 @@ def convert(source: Any, output: PathLike, observables: bool = False, **settings
         raise InputError(f"{output} is an input. Write the events to another file.")
     if target.suffix.lower() in _OTHER_FORMATS:
         raise InputError(f"{output}: an event file is HDF5. Give a name that ends in .h5.")
+    for path in request.paths():
+        if format_of(path) == "hdf5" and eventfile.has_variations(path):
+            raise InputError(
+                f"{path} is a result with variations, which converting would lose. Use it as it is."
+            )
     record: dict[str, Any] = {}
 
     def chunks() -> Iterator[Events]:

@@ -44,6 +44,13 @@ def is_event_file(path: Path) -> bool:
         return True
 
 
+def has_variations(path: Path) -> bool:
+    if not is_event_file(path):
+        return False
+    with _open(path) as file:
+        return "variations" in file
+
+
 def write(path: PathLike, events: Events) -> None:
     write_chunks(path, [events])
 

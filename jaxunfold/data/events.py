@@ -17,6 +17,10 @@ LEVELS = ("part", "reco")
 _UNSET: Any = None  # Replaced by an array on construction.
 
 
+def _blanked(values: np.ndarray, passed: Bool[np.ndarray, " events"]) -> np.ndarray:
+    return values if (np.isnan(values) | passed).all() else np.where(passed, values, np.nan)
+
+
 @dataclass(frozen=True, eq=False)
 class Level:
     """Events at particle or detector level: constituents, named features, or both.
@@ -44,7 +48,7 @@ class Level:
             for name, values in self.features.items()
         }
         if not passed.all():
-            features = {name: np.where(passed, values, np.nan) for name, values in features.items()}
+            features = {name: _blanked(values, passed) for name, values in features.items()}
         object.__setattr__(self, "features", features)
         object.__setattr__(self, "passed", passed)
 

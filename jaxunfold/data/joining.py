@@ -114,6 +114,14 @@ def _merged(part: Batch, reco: Batch) -> Batch:
     for name in columns:
         if name in part.columns and name in reco.columns:
             columns[name] = np.where(_has_jets(reco), reco.columns[name], part.columns[name])
+        else:
+            side = reco if name in reco.columns else part
+            marked = columns[name] == side.sentinel
+            if marked.any() and (marked & ~_has_jets(side)).any():
+                raise InputError(
+                    f"{name} is {side.sentinel:g} where a jet is missing, which leaves the event "
+                    "without. Give the other table that column too."
+                )
     collections = {**part.collections, **reco.collections}
     if collections["reco"].one_per_row:  # Its match index has been used.
         collections["reco"] = replace(collections["reco"], hints={})

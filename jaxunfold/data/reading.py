@@ -10,7 +10,7 @@ from jaxunfold.data import checks, eventfile, labels, sources
 from jaxunfold.data.batch import Batch, Collection
 from jaxunfold.data.events import LEVELS, Events, Level
 from jaxunfold.data.joining import join
-from jaxunfold.data.options import Options
+from jaxunfold.data.options import Options, split_key
 from jaxunfold.data.pairing import to_events
 from jaxunfold.data.sources import Request
 from jaxunfold.data.streams import evenly, joined
@@ -93,7 +93,7 @@ def _parts(
                 batches = _batches([item], options, level, rows)
                 yield _name([item]), _events(batches, [item], options, levels)
         return
-    mapped = {key.rpartition("/")[2] for key, names in options.columns.items() if names}
+    mapped = {split_key(key)[1] for key, names in options.columns.items() if names}
     pair = "id" if "id" in mapped and options.pair != "row" else options.pair
     in_step = part is reco or (len(part) == len(reco) and pair != "id")
     groups = [([a], [b]) for a, b in zip(part, reco, strict=True)] if in_step else [(part, reco)]

@@ -78,6 +78,9 @@ def _batch(chunk: Chunk, layout: Layout, options: Options, size: int, first_row:
             return column if index is None else column.component(index)
 
     fields = {level: recipe.make(chunk) for level, recipe in layout.recipes.items()}
+    for made in fields.values() if options.unit else ():
+        made["pt"] = made["pt"].holding(made["pt"].values * options.scale("pt"))
+    sentinel = OMNIFOLD_HI_MISSING if options.missing is None else options.missing
     for key, names in layout.columns.items():
         level, name = split_key(key)
         if level is None:
@@ -87,7 +90,8 @@ def _batch(chunk: Chunk, layout: Layout, options: Options, size: int, first_row:
         for number, label in enumerate(names):
             column = fetch(label)
             if (scale := options.scale(name.removeprefix("features/"), label)) != 1:
-                column = column.holding(_in_gev(column.values, scale, options.missing))
+                marks = column.values == sentinel  # It has no unit.
+                column = column.holding(np.where(marks, column.values, column.values * scale))
             fields.setdefault(level, {})[f"passed/{number}" if name == "passed" else name] = column
     collections = {}
     for level in (level for level in LEVELS if level in fields):
@@ -98,7 +102,7 @@ def _batch(chunk: Chunk, layout: Layout, options: Options, size: int, first_row:
         for key, names in layout.columns.items()
         if split_key(key)[0] is None and key != "jet"
     }
-    return Batch(collections, _event_columns(of_events, size), layout.radius)
+    return Batch(collections, _event_columns(of_events, size), layout.radius, sentinel)
 
 
 def _numbers(chunk: Chunk, name: str) -> Nested:
@@ -106,13 +110,6 @@ def _numbers(chunk: Chunk, name: str) -> Nested:
         if (column := Nested.of(chunk[name])).is_numeric:
             return column
     raise InputError(f"{name!r} does not hold numbers. Map a column that does.")
-
-
-def _in_gev(values: np.ndarray, scale: float, missing: float | None) -> np.ndarray:
-    """A sentinel has no unit."""
-    return np.where(
-        values == (OMNIFOLD_HI_MISSING if missing is None else missing), values, values * scale
-    )
 
 
 def _event_columns(columns: Mapping[str, Mapping[str, Nested]], size: int) -> dict[str, np.ndarray]:

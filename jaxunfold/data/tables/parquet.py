@@ -1,6 +1,7 @@
 """Parquet files, through pyarrow."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -37,11 +38,11 @@ class Parquet(Table):
         self, names: Sequence[str], rows: int | None, counted: Mapping[str, str]
     ) -> Iterator[Chunk]:
         fields = list(dict.fromkeys(self._fields[name] for name in names))
-        with reading_as(self.kind):
+        with reading_as(self.kind), ThreadPoolExecutor(pa.cpu_count()) as threads:
             for batch in self.file.iter_batches(rows or 1 << 18, columns=fields):
                 chunk: Chunk = {}
-                for field in fields:
-                    chunk |= _columns(field, batch[field])
+                for columns in threads.map(_columns, fields, map(batch.column, fields)):
+                    chunk |= columns
                 yield {name: chunk[name] for name in names}
 
 

@@ -5,6 +5,7 @@ import gzip
 import io
 import re
 import statistics
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -21,6 +22,7 @@ _HEAD_BYTES = 1 << 16
 _HEAD_ROWS = 40  # Lines with numbers, titles included, from which the layout is taken.
 _DELIMITERS = [";", "\t", "|", ","]  # The comma last: beside any other it is a decimal mark.
 _NUMBER = re.compile(r"[-+]?(\d[\d,.]*|[.,]\d+)(e[-+]?\d+)?|[-+]?inf|nan|true|false", re.IGNORECASE)
+_WORDS = {"true": 1, "false": 0}
 _DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+)(e[-+]?\d+)?", re.I)
 # A spreadsheet's #N/A is a cell, not a comment: it must not hide its row.
 _COMMENT = re.compile(r"(?:^[ \t]*|[ \t]+)(?:#(?!N/A|[A-Z/0]+[!?])|```).*", re.MULTILINE)
@@ -102,15 +104,15 @@ class Text(Table):
         ):
             for _ in range(self.header_line + 1):
                 file.readline()  # A quote in a title would make pandas skip more.
-            for frame in pd.read_csv(
+            frames = pd.read_csv(
                 _WithoutComments(file),
                 sep=self.delimiter or r"\s+",
                 decimal=self.decimal,
                 skipinitialspace=True,
                 names=range(self.width + 1),  # The spare column shows a row that is too long.
                 chunksize=rows or 1 << 16,
-                low_memory=False,
-            ):
+            )
+            while (frame := _next_frame(frames)) is not None:
                 yield self._numbers(frame, names)
 
     def _numbers(self, frame: pd.DataFrame, names: Sequence[str]) -> Chunk:
@@ -127,16 +129,21 @@ class Text(Table):
     def _column(self, name: str, cells: pd.Series) -> np.ndarray:
         if cells.dtype.kind in "biuf":
             return cells.to_numpy()
-        text = cells.astype(str).str.strip().str.lower().replace({"true": "1", "false": "0"})
         # Beside decimal commas, a point may group thousands: it becomes a comma, and is refused.
-        text = text.str.translate(str.maketrans("−.,", "-,." if self.decimal == "," else "-.,"))
-        values = pd.to_numeric(text, errors="coerce")
-        if (bad := values.isna() & cells.notna() & ~text.isin(("", "nan"))).any():
+        marks = str.maketrans("−.,", "-,." if self.decimal == "," else "-.,")
+        plain = cells.map(lambda c: c.strip().lower().translate(marks) if isinstance(c, str) else c)
+        values = pd.to_numeric(plain.map(lambda c: _WORDS.get(c, c)), errors="coerce")
+        if (bad := values.isna() & plain.notna() & ~plain.isin(("", "nan"))).any():
             raise InputError(
                 f"{name!r} is {cells[bad.idxmax()]!r} in row {bad.idxmax()}. Give a plain number "
-                "such as 1234.5, or start the line with # if it is a comment."
+                "such as 1234.5, start a comment with #, or map the other columns alone."
             )
         return values.to_numpy()
+
+
+def _next_frame(frames: Iterator[pd.DataFrame]) -> pd.DataFrame | None:
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        return next(frames, None)  # A column of mixed types is converted, or reported, later.
 
 
 def _is_number(cell: str) -> bool:

@@ -98,6 +98,7 @@ def test_two_trees_pair_by_run_and_event_and_then_by_delta_r(tmp_path, read_both
             "id",
             "only the part table has weights",
         ),
+        ({"w": [1, -7], "passed": [1, 0]}, {}, None, "weights is -7 where a jet is missing"),
         ({}, {"match": [1, 1]}, None, "more than once"),
         ({}, {}, "index", "needs the column reco/match"),
         ({}, {}, "delta_r", "needs constituents, or the features eta and phi"),
