@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import diffrax
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jaxtyping import Array
 
@@ -28,7 +28,11 @@ class RungeKutta4(diffrax.AbstractERK):
         return 4
 
 
-_METHODS = {"euler": diffrax.Euler, "midpoint": diffrax.Midpoint, "rk4": RungeKutta4}
+_METHODS: dict[str, Any] = {
+    "euler": diffrax.Euler(),
+    "midpoint": diffrax.Midpoint(scan_kind="lax"),
+    "rk4": RungeKutta4(scan_kind="lax"),
+}
 
 
 def solve(velocity: Callable[[Array, Array], Array], noise: Array, solver: Solver) -> Array:
@@ -36,17 +40,14 @@ def solve(velocity: Callable[[Array, Array], Array], noise: Array, solver: Solve
 
     Steps end at t = (k / steps) ** warp: a narrow posterior takes its shape only near t = 0.
     """
-    times = np.linspace(1, 0, solver.steps + 1) ** solver.warp
-    solution = diffrax.diffeqsolve(
-        diffrax.ODETerm(lambda t, x, _: velocity(x, t)),  # type: ignore[arg-type]
-        _METHODS[solver.method](),
-        t0=1.0,
-        t1=0.0,
-        dt0=None,
-        y0=noise,
-        stepsize_controller=diffrax.StepTo(jnp.asarray(times)),
-        max_steps=solver.steps,
-        adjoint=diffrax.ForwardMode(),
-        throw=False,  # Throwing costs a host callback; callers check that the result is finite.
-    )
-    return solution.ys[-1]
+    times = (np.linspace(1, 0, solver.steps + 1) ** solver.warp).astype(np.float32)
+    term = diffrax.ODETerm(lambda t, x, _: velocity(x, t))  # type: ignore[arg-type]
+    method = _METHODS[solver.method]
+
+    # Stepped here, since the checks in `diffeqsolve` put host callbacks into the program.
+    def step(carry: tuple[Array, Any], span: Any) -> tuple[tuple[Array, Any], None]:
+        x, _, _, state, _ = method.step(term, *span, carry[0], None, carry[1], made_jump=False)
+        return (x, state), None
+
+    state = method.init(term, times[0], times[1], noise, None)
+    return jax.lax.scan(step, (noise, state), (times[:-1], times[1:]))[0][0]
