@@ -10,9 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxunfold.nn import fused
+
 Segments = tuple[Int[Array, "rows length"], ...]
 Blocks = list[Float[Array, "rows length ..."]]
-Columns = list[Float[Array, "heads rows width length"]]
+Columns = list[Float[Array, "heads rows _ _"]]
 
 _MASKED = -1e30  # Finite, so that a padding token with no key to see stays finite too.
 
@@ -38,7 +40,7 @@ def attend(
     Keys and values are blocks of [rows, length, heads, width]. A query without a head axis serves
     all heads, and their outputs are then summed.
     """
-    kernel = _separate_heads if query.ndim == 3 else _summed_heads
+    kernel = _fastest if query.ndim == 3 else _summed_heads
     parts = zip(
         blocks(query, query_segments), keys, values, query_segments, key_segments, strict=True
     )
@@ -46,13 +48,28 @@ def attend(
     return jnp.concatenate([output.reshape(-1, *query.shape[1:]) for output in outputs])
 
 
-def columns(tokens: Float[Array, "heads width tokens"], segments: Segments) -> Columns:
+def _columns(tokens: Float[Array, "heads width tokens"], segments: Segments) -> Columns:
     """`blocks`, for a buffer whose last axis is the tokens."""
     pieces = jax.lax.split(tokens, [ids.size for ids in segments], 2)
     return [
         piece.reshape(*tokens.shape[:2], *ids.shape).swapaxes(1, 2)
         for piece, ids in zip(pieces, segments, strict=True)
     ]
+
+
+def exact_memory(
+    keys: Float[Array, "heads width tokens"],
+    values: Float[Array, "heads width tokens"],
+    metric: Float[np.ndarray, " width"],
+    segments: Segments,
+) -> tuple[Columns, Columns]:
+    """Keys and values for `attend_exactly`, whose scores are then Σ metric · query · key."""
+    # A last row of ones makes the product with the weights give their sum as well.
+    ones = ((0, 0), (0, 0), (0, 1), (0, 0))
+    return (
+        [block.mT * metric.astype(keys.dtype) for block in _columns(keys, segments)],
+        [jnp.pad(block, ones, constant_values=1) for block in _columns(values, segments)],
+    )
 
 
 def attend_exactly(
@@ -64,7 +81,7 @@ def attend_exactly(
 ) -> Float[Array, "heads width queries"]:
     """`attend` for Lorentz tensors: tokens last, and never in less than float32."""
     parts = zip(
-        columns(query, query_segments), keys, values, query_segments, key_segments, strict=True
+        _columns(query, query_segments), keys, values, query_segments, key_segments, strict=True
     )
     with jax.default_matmul_precision("highest"):
         outputs = [_tokens_last(*part).swapaxes(1, 2) for part in parts]
@@ -72,14 +89,19 @@ def attend_exactly(
 
 
 def _tokens_last(query: Array, key: Array, value: Array, own: Array, other: Array) -> Array:
-    scores = _masked(jnp.einsum("hrdk,hrdq->hrkq", key, query), other[..., None] == own[:, None])
+    scores = _masked(key @ query, other[..., None] == own[:, None])
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(2, keepdims=True))
-    return jnp.einsum("hrdk,hrkq->hrdq", value, weights) / weights.sum(2, keepdims=True)
+    mixed, total = jax.lax.split(value @ weights, [query.shape[2], 1], 2)
+    return mixed / total
 
 
 def _masked(scores: Array, allowed: Array) -> Array:
     """In float32, whatever the products' precision."""
     return scores + jnp.where(allowed, np.float32(0), _MASKED)
+
+
+def _fastest(query: Array, key: Array, value: Array, own: Array, other: Array) -> Array:
+    return (fused.kernel_for(query, key) or _separate_heads)(query, key, value, own, other)
 
 
 def _separate_heads(query: Array, key: Array, value: Array, own: Array, other: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Attention by the invariant inner product: plain attention, once the query takes its signs."""
+"""Attention by the invariant inner product: plain attention, once the keys take its signs."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxunfold.nn.attention import Columns, Segments, attend_exactly, columns
+from jaxunfold.nn.attention import Columns, Segments, attend_exactly, exact_memory
 from jaxunfold.nn.lgatr.layers import LinearMap
 from jaxunfold.nn.lgatr.tensors import Tensors
 
@@ -37,17 +37,20 @@ class Attention(nn.Module):
         leaves = jax.tree.leaves(heads.normalised())
         return jnp.concatenate([leaf.reshape(self.heads, -1, leaf.shape[-1]) for leaf in leaves], 1)
 
+    def _signs(self, x: Tensors) -> list[np.ndarray]:
+        """Those of the inner product, for each group of a head and for its scalars."""
+        channels, scalars = self.head_sizes
+        return [*(np.tile(metric.ravel(), channels) for metric in x.METRIC), np.ones(scalars)]
+
     def remember(self, x: Tensors, segments: Segments) -> Memory:
         keys, values = (self._by_head(layer(x)) for layer in (self.key, self.value))
-        return columns(keys, segments), columns(values, segments)
+        metric = np.concatenate(self._signs(x))
+        return exact_memory(keys, values, metric * len(metric) ** -0.5, segments)
 
     def __call__(self, x: Tensors, memory: Memory, own: Segments, other: Segments) -> Tensors:
-        channels, scalars = self.head_sizes
-        signs = [*(np.tile(metric.ravel(), channels) for metric in x.METRIC), np.ones(scalars)]
-        query = self._by_head(self.query(x))
-        factor = np.concatenate(signs)[:, None] * query.shape[1] ** -0.5
-        mixed = attend_exactly(query * factor.astype(query.dtype), *memory, own, other)
-        *groups, invariant = jax.lax.split(mixed, list(map(len, signs)), 1)
+        mixed = attend_exactly(self._by_head(self.query(x)), *memory, own, other)
+        *groups, invariant = jax.lax.split(mixed, list(map(len, self._signs(x))), 1)
+        channels = self.head_sizes[0]
         tokens = mixed.shape[-1]
         joined = tuple(group.reshape(self.heads * channels, -1, tokens) for group in groups)
         return self.out(type(x)(joined, invariant.reshape(-1, tokens)))
