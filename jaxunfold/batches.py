@@ -1,7 +1,7 @@
 """From jets' tokens to packed batches, on the device or on the host."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from jaxunfold.data.packing import Lengths, Shape, Shelf, Slots, one_each, pack, shape_of
 from jaxunfold.nn.attention import Segments
+from jaxunfold.training import mesh
 
 # Room in a pool for the next shard. Shards are fair samples of one size, whose tokens differ by
 # 1.4% even if all jets hold 1,000 or 1; the packing's choices among shelves vary more.
@@ -45,6 +46,15 @@ class Examples(NamedTuple):
         return np.stack([side.counts for side in self.sides], 1)
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Part:
+    """Where one device's tokens lie in the batch that all devices share."""
+
+    places: Int[Array, " tokens"]
+    of: int = field(metadata={"static": True})
+
+
 class Tokens(NamedTuple):
     """One side of a batch. Padding repeats the first jet's values, so it is always finite."""
 
@@ -52,6 +62,13 @@ class Tokens(NamedTuple):
     rank: Int[Array, " tokens"]
     per_jet: dict[str, Shaped[Array, "tokens ..."]]
     segments: Segments
+    part: Part | None = None
+
+    def random(self, draw: Callable[..., Array], key: PRNGKeyArray, *shape: int) -> Array:
+        """`draw`, like `jax.random.normal`, for each token; alike on any number of devices."""
+        if self.part is None:
+            return draw(key, (len(self.rank), *shape))
+        return draw(key, (self.part.of, *shape))[self.part.places]
 
     @property
     def real(self) -> Array:
@@ -133,15 +150,28 @@ class Pool:
         return Pool(examples, padded, packed, self.rows)
 
     def draw(self, key: PRNGKeyArray) -> tuple[Batch, Float[Array, " tokens"]]:
-        """A random batch, and factors that make a sum over its tokens estimate the pool's."""
-        drawn, factors = [], []
+        """A random batch, and factors that make a sum over its tokens estimate the pool's.
+
+        Within `mesh.shared`, each device gets its part of the rows of that same batch.
+        """
+        device, devices = mesh.position()
+        drawn, factors, places, start = [], [], [], 0
         uniform = jax.lax.split(jax.random.bits(key, (sum(self.rows),)), self.rows)
         for shelf, packed, bits in zip(self.shelves, self.packed, uniform, strict=True):
-            chosen = bits % jnp.clip(packed, 1, len(shelf[0].jet))
+            rows, (room, length) = len(bits), shelf[0].jet.shape
+            chosen, factor = bits % jnp.clip(packed, 1, room), packed / rows
+            if devices > 1:
+                # Where the rows do not go round, a device repeats one, which counts for nothing.
+                own = device + np.arange(0, rows, devices)
+                chosen, factor = chosen[own % rows], factor * devices * (own < rows)[:, None]
+                places.append(start + (own[:, None] % rows * length + np.arange(length)).ravel())
+                start += rows * length
             drawn.append(tuple(Slots(side.jet[chosen], side.rank[chosen]) for side in shelf))
-            factors.append(jnp.full(drawn[-1][0].jet.size, packed / len(bits), np.float32))
-        batch = gather(self.examples, drawn)
-        return batch, batch[0].real * jnp.concatenate(factors)
+            factors.append(jnp.full((len(chosen), length), factor, np.float32).ravel())
+        first, *others = gather(self.examples, drawn)
+        if devices > 1:
+            first = first._replace(part=Part(jnp.concatenate(places), start))
+        return (first, *others), first.real * jnp.concatenate(factors)
 
 
 def _resized(array: np.ndarray, length: int, fill: int = 0) -> np.ndarray:
@@ -149,11 +179,13 @@ def _resized(array: np.ndarray, length: int, fill: int = 0) -> np.ndarray:
     return np.pad(array[:length], spare, constant_values=fill)
 
 
-def sweep(examples: Examples, shapes: Sequence[Shape], tokens: int) -> Iterator[Batch]:
-    """Every jet once, in batches of about `tokens` tokens with one shape for each row shape."""
+def sweep(
+    examples: Examples, shapes: Sequence[Shape], tokens: int, parts: int = 1
+) -> Iterator[Batch]:
+    """Every jet once, in batches of `parts` times about `tokens`: one shape for each row shape."""
     for shelf in pack(examples.lengths, shapes):
         available, length = shelf[0].jet.shape
-        rows = max(tokens // length, 1)
+        rows = parts * max(tokens // length, 1)
         spare = ((0, -available % rows), (0, 0))
         padded = [(np.pad(s.jet, spare, constant_values=-1), np.pad(s.rank, spare)) for s in shelf]
         for start in range(0, available, rows):

@@ -8,7 +8,7 @@ from pathlib import Path
 from jaxunfold import command
 from jaxunfold.errors import InputError
 
-# Each method's module has `SCHEMA` and `run(config, workdir)`.
+# Each method's module has `SCHEMA` and `run(config, workdir, report)`.
 _JOBS = {
     "generative": "jaxunfold.generative.job",
     "omnifold": "jaxunfold.reweighting.job",
@@ -29,9 +29,12 @@ def main() -> None:
         help="a config file or preset, with an optional size: configs/top.py, zjets:medium",
     )
     parser.add_argument("--workdir", type=Path, help="default: workdirs/NAME-SIZE[-NETWORK]")
+    command.add_host_flags(parser)
     arguments, flags = parser.parse_known_args()
+    command.join_hosts(arguments)
 
     from jaxunfold.config.loading import apply_flags, get_config, validate
+    from jaxunfold.validation.report import validated_report
 
     settings = apply_flags(get_config(arguments.config), flags)
     if (method := settings.get("method")) not in _JOBS:
@@ -50,7 +53,7 @@ def main() -> None:
             "For the paper's networks and schedule use --config %s:paper.",
             arguments.config.rsplit(":", 1)[0],
         )
-    job.run(config, workdir)
+    job.run(config, workdir, validated_report)
     log.info("Done: unfolded.h5, metrics.json and report.pdf are in %s", workdir)
 
 

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -12,7 +12,6 @@ from jaxtyping import Int
 from jaxunfold.data import reading
 from jaxunfold.data.checksum import Checksum
 from jaxunfold.data.events import LEVELS, Events
-from jaxunfold.files import PathLike
 
 # The numbers held in memory at a time: 120,000 Z+jets events, or 33,000 top jets.
 MOST_VALUES = 16_000_000
@@ -52,7 +51,9 @@ class Chunked:
         self._kept: list[Chunk] | None = None
 
     @classmethod
-    def of(cls, source: Events | PathLike, levels: Sequence[str] = LEVELS) -> "Chunked":
+    def of(cls, source: Any, levels: Sequence[str] = LEVELS) -> "Chunked":
+        """From events, or from anything that `read` takes."""
+
         def pieces() -> Iterable[Events]:
             if not isinstance(source, Events):
                 return reading.read_chunks(source, _ROWS_A_READ, levels)

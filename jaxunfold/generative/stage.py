@@ -3,12 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from collections import deque
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import joblib
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
@@ -18,7 +21,7 @@ from jaxunfold.data.packing import Shape, covering, plan_shapes
 from jaxunfold.errors import DivergenceError
 from jaxunfold.generative.scaling import Scalers
 from jaxunfold.nn.embeddings import fourier
-from jaxunfold.training import loop
+from jaxunfold.training import loop, mesh
 from jaxunfold.training.devices import compute_dtype, on_accelerator
 from jaxunfold.training.feed import Feed
 from jaxunfold.training.logs import Record
@@ -28,6 +31,7 @@ from jaxunfold.training.steps import Params
 Identity = UInt32[np.ndarray, "jets 2"]
 
 _BATCHES_IN_FLIGHT = 4
+_MOST_THREADS = 8
 _ACTIVATIONS_A_SHAPE = 50_000
 _MOST_CPU_TOKENS = 8192  # In one piece of a batch: more only fill memory and miss the cache.
 
@@ -110,6 +114,11 @@ class Stage(ABC):
             self.name, self.loss, params, training, validation, self.schedule, loop_key, workdir
         )
 
+    @property
+    def sweep_tokens(self) -> int:
+        """What one device samples at a time. Among many it is less, or most would be padding."""
+        return min(max(262_144 // mesh.size(), 4096), 65_536) if on_accelerator() else 2048
+
     @cached_property
     def _draw_batch(self) -> Any:
         def token_key(key: PRNGKeyArray, identity: Array, rank: Array) -> PRNGKeyArray:
@@ -117,12 +126,30 @@ class Stage(ABC):
                 key = jax.random.fold_in(key, number)
             return key
 
-        def draw(params: Params, batch: Batch, key: PRNGKeyArray) -> Array:
-            first = batch[0]
+        def draw(common: tuple[Params, PRNGKeyArray], batch: Batch) -> Array:
+            (params, key), first = common, batch[0]
             keys = jax.vmap(token_key, (None, 0, 0))(key, first.per_jet["identity"], first.rank)
             return self.draw(params, batch, keys)
 
-        return jax.jit(draw)
+        # Mapped when traced, since the first host may go on alone.
+        return jax.jit(lambda common, batch: mesh.mapped(draw)(common, batch))
+
+    @staticmethod
+    def in_turn(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        """The results on the host, in order. A few are under way while the next item is made."""
+        # XLA divides small operations badly among cores; a batch on each keeps them all busy.
+        threaded = mesh.size() == 1 and not on_accelerator()
+        cores = min(joblib.cpu_count(), _MOST_THREADS) if threaded else 1
+        running: deque[Callable[[], Any]] = deque()
+        with ThreadPoolExecutor(cores) as threads:
+            for item in items:
+                if threaded:
+                    running.append(threads.submit(lambda x: mesh.fetched(function(x)), item).result)
+                else:
+                    running.append(partial(mesh.fetched, function(item)))
+                if len(running) > max(_BATCHES_IN_FLIGHT, 2 * cores):
+                    yield running.popleft()()
+            yield from (result() for result in running)
 
     def generate(
         self, params: Params, examples: Examples, identity: Identity, key: PRNGKeyArray
@@ -130,16 +157,16 @@ class Stage(ABC):
         """A sample for every token of the first side, in the examples' order."""
         examples = examples._replace(per_jet=examples.per_jet | {"identity": identity})
         shapes = covering(self.shapes, examples.lengths)
-        places, pieces = [], []
-        running: deque[Array] = deque()
-        for batch in sweep(examples, shapes, 65_536 if on_accelerator() else 2048):
-            # The device works on a few batches while the host gathers the next.
-            running.append(self._draw_batch(params, batch, key))
-            if len(running) > _BATCHES_IN_FLIGHT:
-                pieces.append(np.asarray(running.popleft()))
-            jet = np.ravel(batch[0].segments[0])
-            places.append(np.where(jet < 0, -1, examples.sides[0].starts[jet] + batch[0].rank))
-        place, drawn = np.concatenate(places), np.concatenate([*pieces, *running])
+        common, places = (mesh.replicated(params), key), []
+
+        def batches() -> Iterator[Batch]:
+            for batch in sweep(examples, shapes, self.sweep_tokens, mesh.size()):
+                jet, starts = np.ravel(batch[0].segments[0]), examples.sides[0].starts
+                places.append(np.where(jet < 0, -1, starts[jet] + batch[0].rank))
+                yield mesh.divided(batch)
+
+        drawn = np.concatenate([*self.in_turn(partial(self._draw_batch, common), batches())])
+        place = np.concatenate(places)
         ordered = np.empty((len(examples.sides[0].values), drawn.shape[1]))
         ordered[place[place >= 0]] = drawn[place >= 0]
         if not np.isfinite(ordered).all():

@@ -18,7 +18,9 @@ def on_accelerator() -> bool:
 
 
 def compute_dtype(precision: str) -> DTypeLike:
-    """The type of a network's inner matrix products. `auto` is bfloat16 on accelerators."""
+    """The type of a network's inner matrix products. `auto` is bfloat16 where that is fast."""
     if precision == "auto":
-        return jnp.bfloat16 if on_accelerator() else jnp.float32
+        # NVIDIA GPUs before Ampere, such as Colab's T4, only emulate it.
+        generation = getattr(jax.local_devices()[0], "compute_capability", "").split(".")[0]
+        return jnp.bfloat16 if on_accelerator() and generation not in ("6", "7") else jnp.float32
     return jnp.dtype(precision)

@@ -15,10 +15,15 @@ Record = dict[str, float]
 class Log:
     """Keeps its records in memory and, given a folder, on disk."""
 
-    def __init__(self, folder: Path | None, name: str, params: Any, step: int) -> None:
-        """Continue at `step`: what a killed run logged past its last checkpoint is dropped."""
+    def __init__(
+        self, folder: Path | None, name: str, params: Any, step: int, writing: bool = True
+    ) -> None:
+        """Continue at `step`: what a killed run logged past its last checkpoint is dropped.
+
+        A log that is not `writing` only starts from what is on disk.
+        """
         self.records: list[Record] = []
-        self._folder, self._name, self._start = folder, name, step
+        self._folder, self._name, self._start = folder if writing else None, name, step
         self._board: SummaryWriter | None = None
         if folder is None:
             return
@@ -26,6 +31,8 @@ class Log:
         # A kill can cut the last line short; whole lines end in a newline.
         lines = self._path.read_text().split("\n")[:-1] if self._path.exists() else []
         self.records = [record for record in map(json.loads, lines) if record["step"] <= step]
+        if not writing:
+            return
         with atomic(self._path) as scratch:
             scratch.write_text("".join(json.dumps(record) + "\n" for record in self.records))
         overview = parameter_overview.get_parameter_overview(params, include_stats=False)

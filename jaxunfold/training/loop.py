@@ -16,7 +16,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxunfold.config.schema import Schedule
 from jaxunfold.errors import DivergenceError
-from jaxunfold.training import checkpoints
+from jaxunfold.training import checkpoints, hosts, mesh, termination
 from jaxunfold.training.feed import Supply
 from jaxunfold.training.logs import Log, Record
 from jaxunfold.training.progress import progress_bar
@@ -49,9 +49,17 @@ def dispatcher(loss: Loss, schedule: Schedule) -> Any:
     return dispatch
 
 
-def _mean_loss(loss: Loss, batches: int, params: Params, data: Any, key: Array) -> Array:
+def mean_loss(loss: Loss, batches: int, params: Params, data: Any, key: Array) -> Array:
     losses = jax.lax.map(lambda k: loss(params, data, k), jax.random.split(key, batches))
     return metrics.Average.from_model_output(losses).compute()
+
+
+def cadence(schedule: Schedule) -> tuple[int, int, int]:
+    """The steps of a dispatch, the steps between validations, and the batches of each."""
+    stride = min(schedule.steps_per_dispatch, schedule.steps)
+    validate_every = stride * max(round(schedule.steps / schedule.validations / stride), 1)
+    batches = min(math.ceil(validate_every / _STEPS_PER_VALIDATION_BATCH), _MOST_VALIDATION_BATCHES)
+    return stride, validate_every, batches
 
 
 def train(
@@ -68,10 +76,9 @@ def train(
 
     `training` is whatever `loss` draws its batches from, or a `Feed` of such chunks.
     """
-    stride = min(schedule.steps_per_dispatch, schedule.steps)
-    validate_every = stride * max(round(schedule.steps / schedule.validations / stride), 1)
-    batches = min(math.ceil(validate_every / _STEPS_PER_VALIDATION_BATCH), _MOST_VALIDATION_BATCHES)
-    dispatch, validate = dispatcher(loss, schedule), jax.jit(partial(_mean_loss, loss, batches))
+    stride, validate_every, batches = cadence(schedule)
+    loss = mesh.shared(loss)
+    dispatch, validate = dispatcher(loss, schedule), jax.jit(partial(mean_loss, loss, batches))
     # Validation always draws the same batches and noise, so that its losses compare closely.
     training_key, validation_key = jax.random.split(key)
 
@@ -82,17 +89,18 @@ def train(
         progress = checkpoints.restore(directory, progress) or progress
     state, best, best_loss, setbacks = progress
     # Placed alike whether fresh, restored or returned by a step, so that nothing compiles twice.
-    place = partial(jax.device_put, device=jax.local_devices()[0])
-    state, validation = place((state, validation))
+    state, validation = mesh.replicated(state), mesh.per_host(validation)
     step = saved_step = int(state.step)
     saved_at = time.monotonic()
 
     def finished() -> bool:
         return step >= schedule.steps or setbacks >= (schedule.patience or math.inf)
 
-    log = Log(None if workdir is None else workdir / "logs", name, params, step)
-    supply = Supply(training, step, schedule.steps, place)
-    with closing(log), closing(supply), progress_bar(name, "step", schedule.steps, step) as bar:
+    logs = None if workdir is None else workdir / "logs"
+    log = Log(logs, name, params, step, writing=hosts.is_first())
+    supply = Supply(training, step, schedule.steps, mesh.per_host)
+    bar = progress_bar(name, "step", schedule.steps, step)
+    with termination.Postponed() as sigterm, closing(log), closing(supply), bar:
         while not finished():
             steps, started = min(stride, schedule.steps - step), time.monotonic()
             mean = 0.0
@@ -119,9 +127,12 @@ def train(
                 )
             log.write(record)
             due = validating or time.monotonic() - saved_at > _CHECKPOINT_SECONDS
-            if directory is not None and due:
+            stopping = sigterm.requested()
+            if directory is not None and hosts.anywhere(due or stopping):
                 checkpoints.save(directory, step, Progress(state, best, best_loss, setbacks))
                 saved_step, saved_at = step, time.monotonic()
+            if stopping:
+                sigterm.proceed()
             bar.set_postfix(loss=record["loss"], best_validation=float(best_loss), refresh=False)
             bar.update(steps)
     return best, log.records

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,6 +15,7 @@ from jaxunfold.config.loading import flatten
 from jaxunfold.config.schema import Config
 from jaxunfold.errors import InputError
 from jaxunfold.files import PathLike, write_json
+from jaxunfold.training import hosts
 
 FORMAT = "jaxunfold-workdir"
 VERSION = 1
@@ -68,9 +69,47 @@ def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[s
 
 @contextmanager
 def claim(path: PathLike, config: Config, checksums: Mapping[str, str]) -> Iterator[Path]:
-    """Create or reopen a workdir for this job, and keep other processes out of it."""
+    """Create or reopen a workdir for this job, and keep other jobs out of it.
+
+    The first host takes it; the others check that they see it and were given the same job.
+    """
     workdir = Path(path).expanduser()
     wanted = {"format": FORMAT, "version": VERSION, **provenance(config, checksums)}
+    with ExitStack() as stack:
+        with _together(f"the first host could not take {workdir}. See its message."):
+            if hosts.is_first():
+                stack.enter_context(_held(workdir, wanted))
+        with _together(f"another host cannot join the job in {workdir}. See its message."):
+            if not hosts.is_first():
+                _check_shared(workdir, wanted)
+        yield workdir
+        hosts.wait()
+
+
+@contextmanager
+def _together(message: str) -> Iterator[None]:
+    """An error on one host stops all at once, where they would wait for it."""
+    try:
+        yield
+    except Exception:
+        hosts.anywhere(True)
+        raise
+    if hosts.anywhere(False):
+        raise InputError(message)
+
+
+def _check_shared(workdir: Path, wanted: Mapping[str, Any]) -> None:
+    if not (workdir / MANIFEST).exists():
+        raise InputError(
+            f"this host does not see the first host's {workdir}. "
+            "Give all hosts one --workdir on a shared file system."
+        )
+    if changed := _differences(read_manifest(workdir), wanted):
+        raise InputError(f"this host has another job: {changed[0]}. Start the same on every host.")
+
+
+@contextmanager
+def _held(workdir: Path, wanted: Mapping[str, Any]) -> Iterator[None]:
     workdir.mkdir(parents=True, exist_ok=True)
     lock = FileLock(workdir / ".lock", blocking=False)
     try:
@@ -95,7 +134,7 @@ def claim(path: PathLike, config: Config, checksums: Mapping[str, str]) -> Itera
         else:
             write_json(workdir / MANIFEST, wanted)
         shutil.rmtree(workdir / _SCRATCH, ignore_errors=True)  # What a killed run left.
-        yield workdir
+        yield
     finally:
         lock.release()
 

@@ -1,3 +1,0 @@
-from jaxunfold.batches import Batch, Examples, Pool, Side, Tokens
-
-__all__ = ["Batch", "Examples", "Pool", "Side", "Tokens"]
