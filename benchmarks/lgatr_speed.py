@@ -70,8 +70,8 @@ def _velocity(name: str, contest: Contest) -> dict:
     evaluate, t = jax.jit(stage.evaluate), np.float32(0.5)
 
     def ours() -> None:
-        pairs = zip(batches, memories, strict=True)
-        jax.block_until_ready([evaluate(params, b, memory, b[0].values, t) for b, memory in pairs])
+        items = zip(batches, memories, strict=True)
+        list(stage.in_turn(lambda item: evaluate(params, *item, item[0][0].values, t), items))
 
     seconds = median_seconds({"ours": ours, "theirs": theirs()}, 3)
     our_rate, their_rate = len(events) / seconds["ours"], contest.batch_size / seconds["theirs"]

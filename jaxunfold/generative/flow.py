@@ -92,11 +92,8 @@ class FlowStage(Stage):
         target, geometry = batch[0], self.geometry(batch[0])
         time_key, noise_key = jax.random.split(key)
         # Times are as dense as the solver's steps; a jet's tokens share theirs.
-        t = (
-            jax.random.uniform(time_key, target.rank.shape)[target.leader]
-            ** self.settings.solver.warp
-        )
-        noise = geometry.noise(jax.random.normal(noise_key, target.values.shape))
+        t = target.random(jax.random.uniform, time_key)[target.leader] ** self.settings.solver.warp
+        noise = geometry.noise(target.random(jax.random.normal, noise_key, self.dimensions))
         x, velocity = geometry.path(target.values, noise, t[:, None])
         outputs = self.network.bind(params)(*self.network_inputs(x, t, batch))
         predicted = self.velocity(outputs, x, target)
