@@ -2,7 +2,8 @@
 
 import math
 from abc import abstractmethod
-from typing import ClassVar
+from functools import partial
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -104,7 +105,7 @@ class EquivariantFlow(Equivariant, FlowStage):
         frame, particle = self._frame(target), self.momenta(x, target)
         core, width = self.settings.core, self.scalers.unit(self.scaler)[1:3].astype(np.float32)
 
-        def angles(momenta: Array) -> Array:
+        def angles(momenta: Any) -> Array:
             direction = coordinates.direction(momenta)
             return jnp.stack(coordinates.offsets(*direction, frame.eta, frame.phi, core), 1) / width
 
@@ -154,12 +155,10 @@ class EquivariantConstituents(EquivariantFlow, ConstituentStage):
         sides = generated, self._with_momenta(condition, momenta, reco)
         return Examples(sides, per_jet | {"frame": frame})
 
-    def momenta(self, x: Points, target: Tokens) -> Momenta:
+    def momenta(self, x: Any, target: Tokens) -> Momenta:
         relative, jet = self.scalers.restore_target(self.scaler, x), self._frame(target)
-        particle = *coordinates.in_frame(relative, jet, self.settings.core), 0
-        return Momenta(
-            *(jnp.where(target.rank == 0, *each) for each in zip(jet, particle, strict=True))
-        )
+        particle = Momenta(*coordinates.in_frame(relative, jet, self.settings.core), 0 * jet.m)
+        return jax.tree.map(partial(jnp.where, target.rank == 0), jet, particle)
 
     def _channels(self, x: Array, tokens: Tokens, level: int) -> list[Array]:
         if self.config.enriched_inputs:
