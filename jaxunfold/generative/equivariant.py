@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxunfold.batches import Batch, Examples, Side, Tokens
+from jaxunfold.batches import Batch, Examples, Pool, Side, Tokens
 from jaxunfold.data.packing import plan_shapes
 from jaxunfold.generative.constituents import ConstituentStage
 from jaxunfold.generative.features import Observed
@@ -23,6 +23,7 @@ from jaxunfold.nn.lgatr import Particles
 from jaxunfold.physics import coordinates
 from jaxunfold.physics.kinematics import Momenta
 from jaxunfold.training.devices import on_accelerator
+from jaxunfold.training.steps import Params
 
 _REFERENCES = 2  # Each condition starts with a beam token and a time token.
 _MOST_CPU_NUMBERS = 200_000  # In one layer of one piece of a batch.
@@ -87,6 +88,11 @@ class EquivariantFlow(Equivariant, FlowStage):
     @abstractmethod
     def momenta(self, x: Points, target: Tokens) -> Momenta:
         """The particles at these points of the flow."""
+
+    def initial_params(self, pool: Pool, key: PRNGKeyArray) -> Params:
+        """Drawn one by one: a single program for all would take minutes to compile."""
+        shapes = jax.eval_shape(lambda pool, key: self.arguments(pool.draw(key)[0]), pool, key)
+        return jax.tree.map(jnp.asarray, self.network.lazy_init(key, *shapes))
 
     def _frame(self, target: Tokens) -> Momenta:
         return Momenta(*target.per_jet["frame"].T)

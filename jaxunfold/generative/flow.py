@@ -82,9 +82,13 @@ class FlowStage(Stage):
             condition.segments,
         )
 
-    def init(self, key: PRNGKeyArray, batch: Batch) -> Params:
+    def arguments(self, batch: Batch) -> tuple:
+        """The network's arguments at the batch's own points, and at any time."""
         x = batch[0].values
-        return self.network.init(key, *self.network_inputs(x, x[:, 0], batch))
+        return self.network_inputs(x, x[:, 0], batch)
+
+    def init(self, key: PRNGKeyArray, batch: Batch) -> Params:
+        return self.network.init(key, *self.arguments(batch))
 
     def token_loss(
         self, params: Params, batch: Batch, key: PRNGKeyArray
@@ -101,8 +105,7 @@ class FlowStage(Stage):
 
     def remember(self, params: Params, batch: Batch) -> Any:
         """The encoded condition, which serves every evaluation of a solve."""
-        x = batch[0].values
-        return self.network.bind(params).remember(*self.network_inputs(x, x[:, 0], batch)[2:])
+        return self.network.bind(params).remember(*self.arguments(batch)[2:])
 
     def evaluate(self, params: Params, batch: Batch, memory: Any, x: Points, t: Array) -> Points:
         """The velocity at x and t."""
