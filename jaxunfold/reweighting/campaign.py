@@ -1,6 +1,5 @@
 """Train the members of a campaign together, chunk by chunk; a finished member is kept on disk."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -16,9 +15,9 @@ from jaxtyping import Float, UInt32
 from jaxunfold.analysis.histograms import effective_size
 from jaxunfold.config.reweighting import ReweightingConfig, Training
 from jaxunfold.errors import DivergenceError
-from jaxunfold.reweighting import outputs
+from jaxunfold.reweighting import layout, outputs
 from jaxunfold.reweighting.batches import Table
-from jaxunfold.reweighting.classifier import BLOCK, Classifier, padded, schedule, signed_classes
+from jaxunfold.reweighting.classifier import Classifier, padded, schedule, signed_classes
 from jaxunfold.reweighting.constituents import PackedJets
 from jaxunfold.reweighting.convergence import Spectra, even_edges
 from jaxunfold.reweighting.features import Scaler
@@ -32,14 +31,13 @@ from jaxunfold.reweighting.iteration import (
     step_two,
 )
 from jaxunfold.reweighting.outcomes import Outcome
-from jaxunfold.reweighting.replicas import BOOTSTRAPS, CLOSURE, SEED, Member
+from jaxunfold.reweighting.replicas import BOOTSTRAPS, SEED, Member
 from jaxunfold.reweighting.samples import Columns, Samples
-from jaxunfold.training.devices import on_accelerator
+from jaxunfold.training import hosts, mesh
 from jaxunfold.training.progress import progress_bar
 from jaxunfold.training.steps import Params
 
-# A CPU gains nothing from larger chunks, and one chunk keeps little more than one core busy.
-_CPU_CHUNK = 4
+_FILLED_ROWS = 1 << 16  # Scaled at once, so that no second table is ever held.
 
 RunStep = Callable[[int, Inputs, Step, np.ndarray], tuple[Step, Any, Any]]
 
@@ -102,7 +100,7 @@ class Campaign:
             ),
         )
         self._has_bootstraps = any(member.family in BOOTSTRAPS for member in members)
-        self.chunk_size, self._threads = self._layout(members)
+        self.chunk_size, self._threads = layout.plan(config, samples, members)
 
     def _radius(self, level: str) -> float | None:
         """The jet radius, if this level's classifier reads constituents."""
@@ -144,7 +142,7 @@ class Campaign:
             return directory and directory / f"{member.family}-{member.number}.npz"
 
         def is_stored(chunk: Sequence[Member]) -> bool:
-            return all(path and path.exists() for path in map(place, chunk))
+            return not hosts.anywhere(not all(path and path.exists() for path in map(place, chunk)))
 
         chunks = self._chunks(members)
         stored = [is_stored(chunk) for chunk in chunks]
@@ -159,8 +157,9 @@ class Campaign:
                 for chunk, done in zip(chunks, stored, strict=True):
                     paths = [path for path in map(place, chunk) if path]
                     outcomes = list(map(Outcome.load, paths)) if done else next(trained)
-                    for outcome, path in zip(outcomes, [] if done else paths, strict=False):
-                        outcome.save(path)
+                    if paths and not done and hosts.is_first():
+                        for outcome, path in zip(outcomes, paths, strict=True):
+                            outcome.save(path)
                     yield from outcomes
             finally:
                 stop.set()
@@ -183,31 +182,6 @@ class Campaign:
     def _chunks(self, members: Sequence[Member]) -> list[Sequence[Member]]:
         size = self.chunk_size
         return [members[start : start + size] for start in range(0, len(members), size)]
-
-    def _layout(self, members: Sequence[Member]) -> tuple[int, int]:
-        """Members to a chunk, and chunks at a time, within `memory_gb`.
-
-        The chunks do not depend on the free memory or the number of cores, so a resume is exact.
-        """
-        config, levels = self.config, self.samples.simulation.levels().values()
-        rows = sum(len(level.event_of_row) for level in self._levels)
-        trained = max(config.step1.batch_size, config.step2.batch_size)
-        history = (config.iterations or config.max_iterations) * len(self.samples.has_reco)
-        numbers = 16 * rows + history + 6 * max(trained, BLOCK) * sum(config.network.hidden)
-        most = _CPU_CHUNK
-        if any(classifier.encoder for classifier in self._recipe.classifiers):
-            sizes, most = config.network.encoder, 1  # One encoder fills a core's vector units.
-            width = sizes.width + 16 * sizes.channels * (config.network.kind != "transformer")
-            length = max(level.jets.counts.mean() for level in levels if level.jets is not None)
-            activations = (sizes.encoder_blocks + 1) * (16 * width + 6 * sizes.heads * length)
-            numbers += 3 * rows * sizes.width + int(trained * length * activations)
-        room = max(1, int(config.memory_gb * 1e9 / (4 * numbers)))
-        chunks = -(-len(members) // (room if on_accelerator() else min(room, most)))
-        # The closure test waits for other members, so it cannot share the only chunk with them.
-        size = -(-len(members) // max(chunks, 1 + (members[-1].family == CLOSURE)))
-        affinity = getattr(os, "sched_getaffinity", None)
-        cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-        return size, 1 if on_accelerator() else min(cores, room // size)
 
     @cached_property
     def _run_step(self) -> RunStep:
@@ -232,8 +206,8 @@ class Campaign:
                 )
                 for step, params in zip((step_one, step_two), networks, strict=True)
             ]
-        levels = [future.result() for future in filling]
-        return lambda step, *arguments: steps[step].result()(*levels, *arguments)
+        levels = mesh.replicated(tuple(future.result() for future in filling))
+        return lambda step, *arguments: steps[step].result()(levels, arguments)
 
     def _with_jets(self, level: Level, name: str, training: Training) -> Level:
         if self._radius(name) is None:
@@ -274,12 +248,14 @@ class Campaign:
         inputs, (reco, part), keys, totals = self._start(chunk, iterations)
         rows = self._selected if histogram else np.empty(0, int)
         prior = inputs.simulation[: len(chunk), rows] * totals[: len(chunk), None]
-        inputs, nu = jax.device_put((inputs, np.ones_like(inputs.simulation)))
+        inputs, reco, part, nu = mesh.divided((inputs, reco, part, np.ones_like(inputs.simulation)))
         for number in range(iterations):
-            (reco, pulled), first, sparse = run_step(0, inputs, Step(reco, nu), keys[:, number, 0])
-            (part, nu), second, norm = run_step(1, inputs, Step(part, pulled), keys[:, number, 1])
-            ratios = np.asarray(nu)[: len(chunk), : len(self.samples.has_reco)]
-            if not (np.isfinite(ratios).all() and (np.asarray(norm) > 0).all()):
+            key_one, key_two = mesh.divided((keys[:, number, 0], keys[:, number, 1]))
+            (reco, pulled), first, sparse = run_step(0, inputs, Step(reco, nu), key_one)
+            (part, nu), second, norm = run_step(1, inputs, Step(part, pulled), key_two)
+            ratios, norm = mesh.fetched((nu, norm))
+            ratios = ratios[: len(chunk), : len(self.samples.has_reco)]
+            if not (np.isfinite(ratios).all() and (norm > 0).all()):
                 raise DivergenceError(
                     f"OmniFold-HI diverged in iteration {number + 1}. Check for a few events with "
                     "extreme or cancelling weights, or lower iterations or the learning rates."
@@ -306,11 +282,11 @@ class Campaign:
             for history, ratios in zip(kept, state.ratios, strict=True):
                 history[min(number, len(history) - 1)] = ratios
             histograms.append(state.histograms)
-            losses.append(np.stack(state.details["losses"], axis=1))
+            losses.append(np.stack(mesh.fetched(state.details["losses"]), axis=1))
             if number == 0:
-                unsupported = np.asarray(state.details["sparse"])[:, self._measured_rows]
+                unsupported = mesh.fetched(state.details["sparse"])[:, self._measured_rows]
             bar.update()
-        details = {key: jax.device_get(state.details[key]) for key in ("network", "norm")}
+        details = {key: mesh.fetched(state.details[key]) for key in ("network", "norm")}
         details |= {"losses": np.stack(losses, 1), "unsupported": unsupported}
         return [
             Outcome(
@@ -337,5 +313,11 @@ def _level(
 
 
 def _filled(level: Level, scaler: Scaler, *tables: Columns) -> Level:
-    inputs: Any = padded(np.concatenate([scaler(columns) for columns in tables]))
-    return jax.device_put(level._replace(table=level.table._replace(inputs=inputs)))
+    inputs: Any = np.zeros(level.table.inputs.shape, np.float32)
+    done = 0
+    for columns in tables:
+        for start in range(0, len(columns[scaler.names[0]]), _FILLED_ROWS):
+            block = scaler({name: v[start : start + _FILLED_ROWS] for name, v in columns.items()})
+            inputs[done : done + len(block)] = block
+            done += len(block)
+    return level._replace(table=level.table._replace(inputs=inputs))

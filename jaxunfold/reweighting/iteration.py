@@ -20,6 +20,7 @@ from jaxunfold.config.reweighting import Training
 from jaxunfold.config.schema import Schedule
 from jaxunfold.reweighting.batches import Table, Words, cheap_key
 from jaxunfold.reweighting.classifier import Classifier, Fit
+from jaxunfold.training import mesh
 from jaxunfold.training.devices import on_accelerator
 from jaxunfold.training.steps import Params, tuned
 
@@ -123,23 +124,26 @@ def step_two(
 def compile_step(step: Callable, recipe: Recipe, *arguments: Any) -> Future[Callable]:
     """Start to compile a step for these shapes; the last three have an axis of members.
 
+    It takes a tuple of the `replicated` levels and a tuple of the rest, `divided` among devices.
     In the background, so that step II is traced and compiled while step I compiles and runs.
     """
-    leaves, structure = jax.tree.flatten(arguments)
+    leaves, structure = jax.tree.flatten((arguments[:2], arguments[2:]))
     shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-    return _compiling(step, recipe, structure, shapes)
+    return _compiling(step, recipe, structure, shapes, tuple(mesh.devices()))
 
 
 @lru_cache(maxsize=32)
-def _compiling(step: Callable, recipe: Recipe, structure: Any, shapes: tuple) -> Future[Callable]:
-    def together(reco: Level, part: Level, *members: Any) -> Any:
-        one = partial(step, recipe, reco, part)
+def _compiling(
+    step: Callable, recipe: Recipe, structure: Any, shapes: tuple, devices: tuple
+) -> Future[Callable]:
+    def together(levels: tuple[Level, Level], members: tuple) -> Any:
+        one = partial(step, recipe, *levels)
         if len(members[-1]) > 1:
             return jax.vmap(one)(*members)
         # A lone member is quicker to trace and to run without vmap.
         return jax.tree.map(lambda x: x[None], one(*jax.tree.map(lambda x: x[0], members)))
 
-    lowered = jax.jit(together).lower(*jax.tree.unflatten(structure, shapes))
+    lowered = jax.jit(mesh.mapped(together)).lower(*jax.tree.unflatten(structure, shapes))
     pool = ThreadPoolExecutor(1)
     future = pool.submit(_compile, lowered)
     pool.shutdown(wait=False)

@@ -17,6 +17,7 @@ from jaxunfold.errors import InputError, located
 from jaxunfold.reweighting import arguments, figures
 from jaxunfold.reweighting.ibu import IBU
 from jaxunfold.reweighting.omnifold import OmniFold
+from jaxunfold.training import hosts
 from jaxunfold.training.workdir import claim, provenance
 
 SCHEMA = ReweightingConfig
@@ -70,11 +71,15 @@ def run(config: ReweightingConfig, workdir: Path, report: Reporter = plain_repor
     checksums = inputs.checksums()
     with claim(workdir, config, checksums) as directory:
         output = directory / "unfolded.h5"
-        if output.exists():
+        if finished := not hosts.anywhere(not output.exists()):
             result = Result.read(output)
         else:
             result = unfolding.run(directory)
             result = replace(result, metadata={**result.metadata, **provenance(config, checksums)})
-            result.save(output)
-        pages = figures.report_pages(result, Result.from_events(truth))
-        report(Measurement(result, simulation, truth, background), directory, pages)
+        del unfolding  # The report has a use for its tables' memory.
+        if hosts.is_first():
+            if not finished:
+                result.save(output)
+            pages = figures.report_pages(result, Result.from_events(truth))
+            with hosts.alone():
+                report(Measurement(result, simulation, truth, background), directory, pages)

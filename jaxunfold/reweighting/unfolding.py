@@ -18,7 +18,7 @@ from jaxunfold.config.reweighting import Replicas, ReweightingConfig
 from jaxunfold.data.events import Events
 from jaxunfold.errors import located
 from jaxunfold.files import write_json
-from jaxunfold.reweighting import convergence, fake_rules, outputs, replicas
+from jaxunfold.reweighting import convergence, fake_rules, layout, outputs, replicas
 from jaxunfold.reweighting.convergence import Choice, Spectra
 from jaxunfold.reweighting.outcomes import Outcome
 from jaxunfold.reweighting.regions import Region
@@ -26,6 +26,7 @@ from jaxunfold.reweighting.replicas import CLOSURE, DATA, OTHER_RULE, PILOT, SEE
 from jaxunfold.reweighting.samples import Samples
 from jaxunfold.reweighting.systematics import Families, shares_rows
 from jaxunfold.reweighting.tally import Tally
+from jaxunfold.training import hosts
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ class Unfolding(ABC):
         self._natures = replicas.natures(config, samples)
         self.members += [Member(CLOSURE, number) for number in range(len(self._natures))]
         self._systematics += [CLOSURE] * bool(self._natures)
+        layout.check_memory(config, samples, len(self.members))
 
     @property
     @abstractmethod
@@ -142,13 +144,13 @@ class Unfolding(ABC):
 
     def _choice(self, directory: Path | None) -> Choice:
         stored = directory and directory / "iterations.json"
-        if stored and stored.exists():
+        if stored and not hosts.anywhere(not stored.exists()):
             return Choice(**json.loads(stored.read_text()))
         pilots = [Member(PILOT, number) for number in range(convergence.PILOTS)]
         histograms = map(self.spectra.split, self._histograms(pilots))
         choice = convergence.choose(histograms, self.config.max_iterations)
         log.log(logging.INFO if choice.settled else logging.WARNING, "%s", choice.note())
-        if stored:
+        if stored and hosts.is_first():
             write_json(stored, choice._asdict())
         return choice
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from jaxunfold import InputError
-from jaxunfold.reweighting import arguments, campaign
+from jaxunfold.reweighting import arguments, campaign, replicas
 from jaxunfold.reweighting.classifier import schedule
 from jaxunfold.reweighting.outcomes import Outcome
-from jaxunfold.reweighting.replicas import DATA, SIMULATION, Member
+from jaxunfold.reweighting.replicas import DATA, SIMULATION
 
 ALL = {
     "seeds": 2,
@@ -52,7 +52,7 @@ def test_chunks_follow_the_memory_allowed_and_leave_the_result_alone(toy, pair, 
 
 
 def test_bootstraps_hold_no_seed_noise(toy, pair, whole, monkeypatch):
-    monkeypatch.setattr(Member, "weights", lambda self, samples, seed: samples.weights)
+    monkeypatch.setattr(replicas, "poisson_counts", lambda *draw: np.ones(draw[-1], int))
     undrawn = toy.unfold(*pair, replicas=ALL)
     for family in (DATA, SIMULATION):
         np.testing.assert_allclose(undrawn.replicas[family], [whole.weights] * 2, rtol=1e-3)
@@ -104,7 +104,7 @@ def test_bootstrap_intervals_cover(toy):
 
     edges, size, experiments = np.linspace(-2, 2, 7), 2000, 30
     expected = 0.75 * size * np.diff(norm.cdf(edges))
-    replicas = {"data_bootstraps": 8, "simulation_bootstraps": 7, "closure": False}
+    drawn = {"data_bootstraps": 8, "simulation_bootstraps": 7, "closure": False}
     pulls = []
     for number in range(experiments):
         # Poisson numbers of each kind of event, as the bootstrap assumes.
@@ -113,7 +113,7 @@ def test_bootstrap_intervals_cover(toy):
         samples = (
             each[rng.choice(len(each), rng.poisson(size), False)] for each in (simulation, measured)
         )
-        result = toy.unfold(*samples, iterations=2, seed=number, replicas=replicas)
+        result = toy.unfold(*samples, iterations=2, seed=number, replicas=drawn)
         histogram = result.histogram("x", edges)
         pulls.append((histogram.values - expected) / histogram.errors)
     assert np.mean(np.abs(pulls) < 1) == pytest.approx(0.68, abs=0.09)

@@ -19,7 +19,7 @@ CONFIG = Path(__file__).parents[2] / "configs" / "heavy_ion.py"
 @pytest.fixture
 def call(toy, monkeypatch):
     def run(command, *words, **changes):
-        settings = flatten(toy.small) | changes
+        settings = flatten(toy.small) | {"validation.enabled": False} | changes
         flags = [f"--config.{key}={value}" for key, value in settings.items()]
         monkeypatch.setattr(sys, "argv", ["command", *map(str, words), *flags])
         command.main()
