@@ -73,9 +73,9 @@ class Checks:
             self.notes.append("No pseudo-data were unfolded: the samples are too small.")
             return None
         log.info("Validating on %s events of pseudo-data.", f"{len(rehearsal.pseudo_data):,}")
-        conditions, stresses = self._result.provenance["cuts"], self._settings.stresses
+        recorded, stresses = self._result.provenance, self._settings.stresses
         try:
-            return PseudoData.unfold(rehearsal, self.observables, conditions, stresses, toys)
+            return PseudoData.unfold(rehearsal, self.observables, recorded, stresses, toys)
         except (InputError, DivergenceError) as error:
             # A finding about the method, which must not cost the measurement its report.
             self.notes.append(f"The pseudo-data could not be unfolded: {error}")

@@ -54,7 +54,7 @@ class PseudoData:
         cls,
         rehearsal: Rehearsal,
         observables: Observables,
-        conditions: Sequence[str],
+        provenance: Mapping[str, Any],
         stresses: int,
         toys: int,
     ) -> Self:
@@ -67,7 +67,7 @@ class PseudoData:
         rows, outcomes = rehearsal.run(inputs, toys)
 
         rows = observables.table(rows, "part")
-        truth = observables.table(cuts.cut(events, *conditions), "part")
+        truth = observables.table(cuts.cut(events, *provenance["cuts"]), "part")
         truth = replace(truth, source=np.arange(len(truth)) if rehearsal.is_paired else None)
         edges = {name: observables.test_edges(truth, name) for name in truth.names()}
         spectra = Spectra(rows.table(edges), edges)
@@ -80,9 +80,11 @@ class PseudoData:
             if outcome.history is not None:
                 histories.append([spectra(weights) for weights in outcome.history])
 
+        metadata = {"corrections": provenance["corrections"] or ()}
+
         def with_toys(table: Result, weights: np.ndarray, shifts: list[Any]) -> Result:
             replicas = {TOYS: np.float32(weights) + np.array(shifts)} if shifts else {}
-            return replace(reweighted(table, weights, **replicas), metadata=table.metadata)
+            return replace(reweighted(table, weights, **replicas), metadata=metadata)
 
         nominal, *stressed = (
             Closure(observables, with_toys(rows, out, shifts), with_toys(truth, given, true_shifts))
