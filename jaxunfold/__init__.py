@@ -10,6 +10,7 @@ _EXPORTS = {
     "Jets": "physics.jets",
     "Level": "data.events",
     "Result": "analysis.result",
+    "Variation": "reweighting.systematics",
     "cut": "analysis.cuts",
     "fit": "generative.fitting",
     "get_config": "config.loading",
