@@ -27,6 +27,7 @@ from jaxunfold.training.steps import Params
 
 _REFERENCES = 2  # Each condition starts with a beam token and a time token.
 _MOST_CPU_NUMBERS = 200_000  # In one layer of one piece of a batch.
+_FEWEST_JETS = 16  # In a piece, which takes at least one row of even the rarest shape.
 _JETS_A_ROW = 8  # In the jet stage, where a row for each would be too short to run fast.
 
 
@@ -39,9 +40,11 @@ class Equivariant(Stage):
         size = self.settings.network.width + 16 * self.settings.network.channels
         numbers = self.schedule.batch_size * lengths[:, 0].mean() * size
         if not on_accelerator():
-            pieces = max(self.schedule.pieces, math.ceil(numbers / _MOST_CPU_NUMBERS))
+            most = self.schedule.batch_size // _FEWEST_JETS
+            pieces = max(self.schedule.pieces, min(math.ceil(numbers / _MOST_CPU_NUMBERS), most))
             self.schedule = self.schedule.model_copy(update={"pieces": pieces})
-        self.shapes = plan_shapes(lengths, 2)
+        count = 2 + int(numbers / self.schedule.pieces / _MOST_CPU_NUMBERS)
+        self.shapes = plan_shapes(lengths, min(count, 3 if on_accelerator() else 4))
 
     def _with_momenta(self, side: Side, momenta: np.ndarray, reco: Observed) -> Side:
         # A tenth of the pT is about a light jet's mass, so Lorentz products come out near 1.
