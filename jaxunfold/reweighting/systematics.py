@@ -39,7 +39,7 @@ def from_entries(
         name, equals, source = (word.strip() for word in entry.partition("="))
         with located(f"config.data.variations {entry!r}"):
             if not equals:
-                found = list(_weight_columns(name, simulation, background))
+                found = _weight_columns(name, simulation, background)
             elif not (match := _BACKGROUND.fullmatch(source)):
                 found = [Variation(read(source))]
             elif match[1] == ":":
@@ -120,18 +120,22 @@ def _reweighted(events: Events, weights: np.ndarray) -> Events:
     return replace(events, weights=weights, replicas={})
 
 
-def _weight_columns(
-    name: str, simulation: Events, background: Events | None
-) -> Iterator[Variation]:
-    """Where both samples have the columns, they vary together."""
+def _weight_columns(name: str, simulation: Events, background: Events | None) -> list[Variation]:
+    """Those called `name`, or else its up and its down column."""
     samples = {"simulation": simulation, "background": background}
-    held = {key: each for key, each in samples.items() if each and name in each.replicas}
-    if not held:
-        known = sorted({family for each in samples.values() if each for family in each.replicas})
+    known = sorted({family for each in samples.values() if each for family in each.replicas})
+    paired = [each for each in known if re.fullmatch(rf"{re.escape(name)}_?(up|down|dn)", each)]
+    names = [name] if name in known else paired[::-1]
+    if not names:
         raise InputError(
             f"the simulation has no weight columns replicas/{name} (it has "
             f"{', '.join(known) or 'none'}). For another simulation write NAME=FILE."
         )
+    return [variation for each in names for variation in _varied_together(each, samples)]
+
+
+def _varied_together(name: str, samples: Mapping[str, Events | None]) -> Iterator[Variation]:
+    held = {key: each for key, each in samples.items() if each and name in each.replicas}
     columns = [np.atleast_2d(each.replicas[name]) for each in held.values()]
     if len({len(each) for each in columns}) > 1:
         raise InputError(

@@ -37,13 +37,31 @@ def files(pair, tmp_path):
 
 def test_train_leaves_a_result_and_a_report_with_both_fake_rules(call, files, pair, tmp_path):
     changes = {"replicas.seeds": 3, "replicas.other_fake_rule": True, "cuts": "x>0"}
+    changes |= {"validation.enabled": True, "validation.toys": 0, "validation.stresses": 2}
     call(train, "--config", CONFIG, "--workdir", tmp_path / "run", **files, **changes)
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
     assert metrics["true_yield"] == (pair[1].part.features["x"] > 0).sum()
     assert metrics["observables"]["x"]["delta"] < metrics["observables"]["x"]["prior_delta"] / 4
+    assert metrics["validation"]["pseudo_data"]["yield_ratio"] == pytest.approx(1, abs=0.05)
     text = " ".join(page.extract_text() for page in PdfReader(tmp_path / "run/report.pdf").pages)
     assert "The two rules for fakes" in text and "Fakes and misses" in text
     assert Result.read(tmp_path / "run/unfolded.h5").replicas["seed"].shape == (3, len(pair[0]))
+
+
+def test_train_takes_a_background_and_variations_from_files(call, files, pair, tmp_path):
+    write(tmp_path / "background.h5", replace(pair[1], part=None)[:2000])
+    write(tmp_path / "other.h5", pair[0][::2])
+    files |= {
+        "data.background": tmp_path / "background.h5",
+        "data.variations": f"model={tmp_path}/other.h5,norm=background*1.5",
+    }
+    call(train, "--config", "heavy_ion", "--workdir", tmp_path / "run", method="ibu", **files)
+    result = Result.read(tmp_path / "run/unfolded.h5")
+    whole = result.histogram("x", [-99, 99], level="reco")
+    assert whole.values[0] == pytest.approx(15_000)
+    assert whole.variances["norm"][0] ** 0.5 == pytest.approx(1000, rel=1e-3)
+    assert len(result.variations["model"][0]) == 10_000
+    assert set(result.metadata["inputs"]) == {"simulation", "measured", "background", "variations"}
 
 
 def test_the_measured_truth_serves_the_report_alone(call, files, pair, tmp_path):

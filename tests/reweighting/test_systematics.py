@@ -77,6 +77,15 @@ def test_background_variations_move_the_yield(pair, tmp_path):
     np.testing.assert_allclose([result.total("reco"), *totals], [16_000, 15_800, 15_500], 1e-5)
 
 
+def test_up_and_down_columns_make_one_family_and_vary_the_background_too(pair):
+    ones = np.ones((1, len(pair[0])))
+    simulation = replace(pair[0], replicas={"mu_up": 2 * ones, "mu_down": ones / 2, "pdf": ones})
+    background = replace(pair[1], replicas={"mu_up": 3 * ones})
+    up, down = from_entries(["mu"], simulation, background, None)["mu"]
+    assert (up.simulation.weights[0], up.background.weights[0]) == (2, 3)
+    assert (down.simulation.weights[0], down.background) == (0.5, None)
+
+
 def test_a_second_file_of_the_same_events_is_a_weight_column(pair):
     def read(name):
         return pair[0][np.arange(len(pair[0]))] if name == "same" else pair[1]
