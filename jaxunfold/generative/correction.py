@@ -12,22 +12,17 @@ from jaxunfold.analysis.histograms import effective_size
 from jaxunfold.config.generative import Replicas
 from jaxunfold.generative import choices
 from jaxunfold.generative.basis import Basis, Table
-from jaxunfold.generative.prior import Bases, Expansion, Inputs, Removal, Rule, State
-from jaxunfold.generative.raking import Vectors, Weights
+from jaxunfold.generative.prior import Bases, Expansion, Inputs, Removal, Rule, Solution, reach
+from jaxunfold.generative.raking import Weights
 from jaxunfold.generative.reference import NOMINAL, Reference, References
 from jaxunfold.reweighting.ratio import Ratio
 from jaxunfold.reweighting.replicas import BACKGROUND, DATA, OTHER_RULE, SIMULATION, poisson_counts
 
+MORE_ITERATIONS = "more_iterations"
 HISTORY = "/iterations"  # Beside the families; no name of a user's has a slash.
 _LARGEST_LOG = 4.0  # No sample stands for more than 55 events, whatever the bases extrapolate to.
 
 Sums = Float[np.ndarray, "members 2 functions"]
-
-
-class Members(NamedTuple):
-    alpha: Vectors
-    beta: Vectors
-    signal: Float[np.ndarray, " members"]  # The data's total less the background's.
 
 
 class Plan(NamedTuple):
@@ -42,10 +37,21 @@ class Plan(NamedTuple):
 
 @dataclass(frozen=True)
 class Correction:
-    families: Mapping[str, Members]
+    families: Mapping[str, Solution]
     iterations: int
     rule: Rule
     record: Mapping[str, Any] = field(default_factory=dict)
+
+    def normalised(
+        self, family: str, weights: Weights, counted: np.ndarray, found: np.ndarray
+    ) -> Weights:
+        """Some of the rows, if all of them give `found` for weights @ `Corrector.counted`.
+
+        The iterations know the yield better than the sum of unequal weights on random draws does.
+        """
+        total = self.families[family].total
+        scale = np.divide(total, found, out=np.ones(len(total)), where=total * found > 0)
+        return np.where(counted > 0, scale[:, None] * weights, weights)
 
 
 class Corrector:
@@ -86,6 +92,10 @@ class Corrector:
         the comparison, which they would distort, and their samples keep their weights."""
         return self.bases.reco.covers(reco)
 
+    def counted(self, reco: Table, efficiency: np.ndarray) -> np.ndarray:
+        """How much of each sample's weight counts towards the yield that the iterations find."""
+        return self.supports(reco) * reach(efficiency)
+
     def sums(self, reco: Table, purity: np.ndarray, weights: Weights) -> Sums:
         """All that is needed of some measured events. The sums of a file's chunks add up."""
         design, weights = self.bases.reco(reco).T.astype(np.float64), weights * self.supports(reco)
@@ -96,8 +106,9 @@ class Corrector:
         design = np.vstack([self.bases.reco(reco), self.bases.part(drawn)])
         share, supported = self._signal_share(reco), self.supports(reco)
 
-        def of(members: Members) -> Weights:
-            logs = np.hstack([members.alpha, members.beta], dtype=np.float32) @ design
+        def of(members: Solution) -> Weights:
+            coefficients = np.hstack([members.alpha, members.theta + members.beta])
+            logs = coefficients.astype(np.float32) @ design
             return np.where(supported, share * np.exp(np.minimum(logs, _LARGEST_LOG)), 1)
 
         return {family: of(members) for family, members in correction.families.items()}
@@ -108,21 +119,25 @@ class Corrector:
         rule, *others = choices.fake_rules(expansion, nominal, plan.rule)
         inputs, bootstraps = _with_bootstraps(nominal, sums, plan)
         removal = Removal(expansion, inputs, rule)
-        states, choice = choices.iterate(removal, plan.iterations, [*bootstraps.values()])
+        states, choice, moving = choices.iterate(removal, plan.iterations, [*bootstraps.values()])
         iterations = max(states)
-        members = _members(removal, states[iterations])
+        members = removal.solve(states[iterations])
         families = {
-            family: Members(*(each[rows] for each in members))
+            family: Solution(*(each[rows] for each in members))
             for family, rows in {NOMINAL: slice(1), **bootstraps}.items()
         }
 
-        def alone(expansion: Expansion, inputs: Inputs, rule: Rule) -> Members:
+        def alone(
+            expansion: Expansion, inputs: Inputs, rule: Rule, count: int = iterations
+        ) -> Solution:
             removal = Removal(expansion, inputs, rule)
-            return _members(removal, choices.iterate(removal, iterations).states[iterations])
+            return removal.solve(choices.iterate(removal, count).states[count], near=members)
 
         if plan.replicas is not None:
             if others and iterations and plan.replicas.other_fake_rule:
                 families[OTHER_RULE] = alone(expansion, nominal, others[0])
+            if moving:
+                families[MORE_ITERATIONS] = alone(expansion, nominal, rule, 4 * iterations)
             for family, references in self.references.items():
                 if family != NOMINAL:
                     families[family] = _joined(
@@ -134,8 +149,10 @@ class Corrector:
             record["iteration_choice"] = choice
         if plan.history and iterations:
             single = Removal(expansion, nominal, rule)
-            earlier = [_members(single, state.nominal()) for state in [*states.values()][:-1]]
-            families[HISTORY] = _joined([*earlier, families[NOMINAL]])
+            found = [families[NOMINAL]]
+            for state in reversed([*states.values()][:-1]):
+                found.insert(0, single.solve(state.nominal(), near=found[0]))
+            families[HISTORY] = _joined(found)
             record["iteration_numbers"] = [*states]
         return Correction(families, iterations, rule, record)
 
@@ -172,9 +189,5 @@ def _with_bootstraps(nominal: Inputs, sums: Sums, plan: Plan) -> tuple[Inputs, d
     return inputs, {family: rows for family, rows in places.items() if sizes[family]}
 
 
-def _members(removal: Removal, state: State) -> Members:
-    return Members(*removal.coefficients(state), removal.signal)
-
-
-def _joined(members: Iterable[Members]) -> Members:
-    return Members(*map(np.concatenate, zip(*members, strict=True)))
+def _joined(members: Iterable[Solution]) -> Solution:
+    return Solution(*map(np.concatenate, zip(*members, strict=True)))

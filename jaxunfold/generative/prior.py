@@ -26,7 +26,6 @@ from jaxunfold.generative.reference import Reference
 # Fakes keep their shape and share of the total; their shape alone; or their share at each x.
 Rule = Literal["fixed", "shared", "purity"]
 
-# Truth that is seen more rarely has too few samples to be raked to its full weight.
 RARELY_SEEN = 0.02
 _RIDGE_EVENTS = 10.0
 
@@ -52,6 +51,20 @@ class State(NamedTuple):
 
     def nominal(self) -> "State":
         return State(self.theta[:1], self.fakes[:1], self.moments[:1], self.residual)
+
+
+class Solution(NamedTuple):
+    """A sample's weight is purity · signal share · exp(α · S + (θ + β) · T) / efficiency."""
+
+    alpha: Vectors
+    beta: Vectors
+    theta: Vectors
+    total: Float[np.ndarray, " members"]  # What weights times `reach` add up to; NaN if unknown.
+
+
+def reach(efficiency: np.ndarray) -> np.ndarray:
+    """The share of a weight that is raked: truth that is rarely seen has too few samples."""
+    return np.minimum(efficiency / RARELY_SEEN, 1)
 
 
 class Expansion:
@@ -96,7 +109,7 @@ class Removal:
         # In units of the nominal data, whatever the scale and sign of the weights.
         unit = inputs.sums[0, 0, 0]
         self.sums = inputs.sums[:, int(rule == "purity")] / unit
-        self.signal = inputs.sums[:, 0, 0] - inputs.background.sum(1)
+        self.unit, self.signal = unit, inputs.sums[:, 0, 0] - inputs.background.sum(1)
         share = np.maximum(self.signal / unit, 0.1 * self.signal[0] / unit)
         simulation = inputs.simulation * (share / inputs.simulation[:, :seen].sum(1))[:, None]
         self.truth = np.delete(simulation, slice(matched, seen), 1).astype(np.float32)
@@ -135,23 +148,28 @@ class Removal:
         reco, part = self.expansion.reco, self.expansion.part
         paired, leading = part[:, :matched], part[: self.expansion.bases.part.leading]
         theta, fakes = np.zeros((len(self.sums), len(part))), np.ones((len(self.sums), 1))
-        logs, moved = np.zeros_like(self.truth), np.inf
+        truth, logs, then = self.truth, np.zeros_like(self.truth), None
         ridges = self._ridge(reco, self.prior[0]), self._ridge(paired, self.truth[0, :matched])
         while True:
-            truth = self.truth * raking.factors(logs)
             folded = self._folded(truth, fakes)
             residual = self.sums - folded @ reco.T
             yield State(theta, fakes, truth @ leading.T, residual[0])
 
-            if moved > raking.STALE:
+            if raking.is_stale(logs[0], then):
                 weights = self._expected(truth, fakes), truth[0, :matched]
                 grams = map(raking.gram, (reco, paired), weights)
-                (at_reco, at_part), moved = map(raking.inverse, grams, ridges), 0
+                (at_reco, at_part), then = map(raking.inverse, grams, ridges), logs[0]
             # Data over simulation, less one. Bounded, since the step takes it for a logarithm.
             excess = np.clip((residual @ at_reco).astype(np.float32) @ reco[:, :seen], -1, 1)
             pulled = (truth[:, :matched] * excess[:, :matched]) @ paired.T
             step, change = raking.bounded(pulled @ at_part, part)
-            theta, logs, moved = theta + step, logs + change, moved + abs(change[0]).max()
+            total = truth[:, :matched].sum(1, dtype=float) + pulled[:, 0]
+            truth = self.truth * raking.factors(logs + change)
+            # The step is linear and its exponential is not, which would inflate the total.
+            norm = np.clip(total / truth[:, :matched].sum(1, dtype=float), 0.2, 5)[:, None]
+            step[:, :1] += np.log(norm)
+            theta, logs = theta + step, logs + change + np.log(norm, dtype=np.float32)
+            truth *= norm
             if self.rule == "shared" and seen > matched:
                 theirs = self.prior[:, matched:seen]
                 gain = np.sum(theirs * excess[:, matched:], 1) / max(abs(theirs[0].sum()), 1e-30)
@@ -167,17 +185,24 @@ class Removal:
         variance = 1 / self.expansion.events + np.square(self.prior[0, :seen]).sum()
         return float(state.residual @ matrix @ state.residual / variance)
 
-    def coefficients(self, state: State) -> tuple[Vectors, Vectors]:
-        """α and β in a sample's weight, purity · signal share · exp(α·S + β·T) / efficiency."""
+    def solve(self, state: State, near: Solution | None = None) -> Solution:
+        """The weights of the samples under a state's prior. A solution `near` it saves time."""
         expansion, truth = self.expansion, self._tilted(state.theta)
         weights = self._folded(truth, state.fakes) * expansion.signal_share
         if self.rule != "purity":
             weights *= expansion.purity
         paired = self.prior[:, : expansion.matched] @ expansion.reco[:, : expansion.matched].T
-        alpha = raking.rake(expansion.reco, weights, paired, np.zeros(paired.shape))
+        zeros = np.zeros(paired.shape), np.zeros(state.theta.shape)
+        guesses = [each[:1] for each in (zeros if near is None else near[:2])]
+        alpha = raking.rake(expansion.reco, weights, paired, zeros[0], guesses[0])
 
         weights *= raking.factors(alpha.astype(np.float32) @ expansion.reco)
-        weights /= np.maximum(expansion.drawn_efficiency, RARELY_SEEN)
-        reachable = np.minimum(expansion.reference.simulation.efficiency / RARELY_SEEN, 1)
-        wanted = (truth * reachable) @ expansion.part.T
-        return alpha, raking.rake(expansion.drawn, weights, wanted, state.theta)
+        weights *= reach(expansion.drawn_efficiency) / expansion.drawn_efficiency
+        simulation = expansion.reference.simulation
+        wanted = (truth * reach(simulation.efficiency)) @ expansion.part.T
+        beta = raking.rake(expansion.drawn, weights, wanted, state.theta, guesses[1])
+        if simulation.matched == len(simulation.weights):
+            return Solution(alpha, beta, state.theta, self.signal)
+        # A prior that is kept knows less about the yield than the samples do.
+        total = wanted[:, 0].astype(float) * (self.unit if state.theta.any() else np.nan)
+        return Solution(alpha, beta, state.theta, total)

@@ -15,7 +15,7 @@ Vectors = Float[np.ndarray, "members functions"]
 Matrix = Float[np.ndarray, "functions functions"]
 
 LOG_LIMIT = 8.0
-STALE = 0.4  # A curvature serves until a row's log weight has moved this far.
+_STALE = 0.4
 _LONGEST_STEP = 2.0
 _RIDGE_EVENTS = 3.0
 _MOST_STEPS = 30
@@ -24,6 +24,11 @@ _BLOCK = 16_384
 
 def factors(logs: Weights) -> Weights:
     return np.exp(np.clip(logs, -LOG_LIMIT, LOG_LIMIT))
+
+
+def is_stale(logs: np.ndarray, then: np.ndarray | None) -> bool:
+    """Whether rows' log weights have moved too far for the curvature that was computed `then`."""
+    return then is None or bool(np.mean(abs(logs - then) > _STALE) > 1e-3)
 
 
 def gram(design: Design, weights: Float[np.ndarray, " rows"]) -> Matrix:
@@ -66,34 +71,34 @@ def bounded(step: Vectors, design: Design) -> tuple[Vectors, Weights]:
     return step * share, change
 
 
-def rake(design: Design, weights: Weights, wanted: Vectors, start: Vectors) -> Vectors:
-    """The coefficients c with Σ w exp(c · f) f = `wanted`, held to `start` where rows are few."""
-    unit = event_weight(design, weights[0] * factors(start[0].astype(np.float32) @ design))
+def rake(
+    design: Design, weights: Weights, wanted: Vectors, centre: Vectors, guess: Vectors
+) -> Vectors:
+    """The shift from `centre` of the c with Σ w exp(c · f) f = `wanted`. It stays small where rows
+    are few. `guess` is one for the nominal, and only saves steps."""
+    unit = event_weight(design, weights[0] * factors(centre[0].astype(np.float32) @ design))
     ridge, matrix = _RIDGE_EVENTS * unit, np.zeros(0)
 
     def solve(members: slice, shift: Vectors, refresh: bool) -> Vectors:
         nonlocal matrix
-        logs = (start[members] + shift).astype(np.float32) @ design
-        moved, pace, before = np.inf, np.ones((len(logs), 1)), np.inf
+        logs = (centre[members] + shift).astype(np.float32) @ design
+        then, pace, before = None, np.ones((len(logs), 1)), np.inf
         for _ in range(_MOST_STEPS):
             raked = weights[members] * factors(logs)
-            if refresh and moved > STALE:
-                matrix, moved = inverse(gram(design, raked[0]), ridge), 0
+            if refresh and is_stale(logs[0], then):
+                matrix, then = inverse(gram(design, raked[0]), ridge), logs[0]
             lacking = wanted[members] - raked @ design.T - ridge * shift
             step = lacking @ matrix
             # In units of χ², so a small part of the statistical error is left.
             distance = np.sum(step * lacking, 1, keepdims=True) / unit[0]
             if distance.max() < 0.02:
                 break
-            pace, before = (
-                np.where(distance > before, pace / 2, np.minimum(1.2 * pace, 1)),
-                distance,
-            )
+            pace = np.where(distance > before, pace / 2, np.minimum(1.2 * pace, 1))
             step, change = bounded(pace * step, design)
-            shift, logs, moved = shift + step, logs + change, moved + abs(change[0]).max()
-        return shift
+            shift, logs, before = shift + step, logs + change, distance
+        return np.broadcast_to(shift, wanted[members].shape)
 
-    shift = solve(slice(1), np.zeros_like(start[:1]), refresh=True)
-    if len(start) > 1:
+    shift = solve(slice(1), guess, refresh=True)
+    if len(centre) > 1:
         shift = np.concatenate([shift, solve(slice(1, None), shift, refresh=False)])
-    return start + shift
+    return shift

@@ -19,7 +19,8 @@ def rehearse(
     pieces = [*model.draw(reco, np.arange(len(reco)), plan.seed, range(samples))]
     source = np.concatenate([each.event for each in pieces])
     purity = np.concatenate([each.purity for each in pieces])
-    factor = purity / np.concatenate([each.efficiency for each in pieces]) / samples
+    efficiency = np.concatenate([each.efficiency for each in pieces])
+    factor = purity / efficiency / samples
     part = Level.concatenate([each.part for each in pieces])
 
     seen_rows = reco[source]
@@ -34,13 +35,14 @@ def rehearse(
     size = effective_size(pseudo_data.weights[reco.passed])
     corrector = Corrector({NOMINAL: [Reference(simulation)]}, size, 1)
     seen, drawn = model.chain.summarise("reco", reco), model.chain.summarise("part", part)
+    repeated = np.repeat(seen, samples, 1)
+    counted = corrector.counted(repeated, efficiency)
 
     def trial(weights: np.ndarray, toy: int) -> Result:
         sums = corrector.sums(seen, purity[::samples], weights[None, reco.passed])
-        factors = corrector.factors(corrector.fit(sums, plan), np.repeat(seen, samples, 1), drawn)
-        found = factors[HISTORY] * weights[source] * factor
-        if simulation.matched == len(simulation.weights):
-            found *= weights[reco.passed].sum() / found.sum(1, keepdims=True)
+        correction = corrector.fit(sums, plan)
+        found = corrector.factors(correction, repeated, drawn)[HISTORY] * weights[source] * factor
+        found = correction.normalised(HISTORY, found, counted, found @ counted)
         return result(found[-1], iteration_weights=found)
 
     return trial

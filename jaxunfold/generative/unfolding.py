@@ -29,6 +29,8 @@ from jaxunfold.training.progress import progress_bar
 _UNITERATED = "/uniterated"
 _SPOOL_BYTES = 2**27
 
+Families = dict[str, np.ndarray]  # Weights, [members, rows].
+
 log = logging.getLogger(__name__)
 
 
@@ -92,7 +94,7 @@ class Unfolding:
                     tally.check_background(background_total(member.background))
         self.events = tally.effective_events(background_total(background))
         self.correction: Correction | None = None
-        self.bootstraps, self.unsupported = 0, np.zeros(1)
+        self.bootstraps, self.unsupported = 0, 0.0
         self.too_few = plan.iterations != 0 and not notes.enough(self.events, simulation)
         self._compared = background is not None or len(references) > 1 or rivals
         if tally.total and (self._compared or (plan.iterations != 0 and not self.too_few)):
@@ -112,10 +114,10 @@ class Unfolding:
             sums = sums + self.corrector.sums(
                 table, self.sampler.probability("purity", reco), weights
             )
-            self.unsupported = self.unsupported + weights @ ~self.corrector.supports(table)
+            self.unsupported += float(weights[0] @ ~self.corrector.supports(table))
 
         signal = self.tally.total - background_total(self.nominal.background)
-        self.events *= max(1 - self.unsupported[0] / signal, 0)
+        self.events *= max(1 - self.unsupported / signal, 0)
         if plan.iterations != 0 and not notes.enough(self.events, self.nominal.simulation):
             self.too_few, plan = True, plan._replace(iterations=0)
         if self.events >= 0.5 and (self._compared or not self.too_few):
@@ -134,62 +136,52 @@ class Unfolding:
                 if chunk.level("reco").passed[span].any():
                     yield chunk[span], rows[span], counts * chunk.weights[span]
 
-    def _weighted(self, draws: Draws, weights: np.ndarray) -> dict[str, np.ndarray]:
-        """The rows' weights by family, from those of their events."""
+    def _weighted(self, draws: Draws, weights: np.ndarray) -> tuple[Families, np.ndarray]:
+        """The rows' weights from those of their events, and how they count towards the yield."""
         weights = weights[:, draws.event] * (draws.purity / draws.efficiency)
         if self.correction is None:
-            return {NOMINAL: weights}
+            return {NOMINAL: weights}, np.ones(len(draws.event))
         _, first, again = np.unique(draws.event, return_index=True, return_inverse=True)
-        chain = self.sampler.chain
-        tables = (
-            chain.summarise("reco", draws.reco[first])[:, again],
-            chain.summarise("part", draws.part),
-        )
+        reco = self.sampler.chain.summarise("reco", draws.reco[first])[:, again]
+        drawn = self.sampler.chain.summarise("part", draws.part)
         found = {
             family: factors * (weights[1:] if family == DATA else weights[0])
-            for family, factors in self.corrector.factors(self.correction, *tables).items()
+            for family, factors in self.corrector.factors(self.correction, reco, drawn).items()
         }
         if not all(np.isfinite(each).all() for each in found.values()):
             raise DivergenceError(
                 "prior removal gave weights that are not finite. Check the simulation for a few "
                 "events with extreme or cancelling weights."
             )
-        return found | ({_UNITERATED: weights[:1]} if HISTORY in found else {})
+        found |= {_UNITERATED: weights[:1]} if HISTORY in found else {}
+        return found, self.corrector.counted(reco, draws.efficiency)
 
-    def _drawn(self, samples: int) -> Iterator[tuple[Events, dict[str, np.ndarray]]]:
+    def _drawn(self, samples: int) -> Iterator[tuple[Events, Families, np.ndarray]]:
         with progress_bar("unfolding", "sample", self.tally.passed * samples) as bar:
             for events, rows, weights in self._pieces():
-                for draws in self.sampler.draw(
-                    events.level("reco"), rows, self.plan.seed, range(samples)
-                ):
-                    unfolded = Events(
-                        draws.part, draws.reco, radius=events.radius, source=rows[draws.event]
-                    )
-                    yield unfolded, self._weighted(draws, weights / samples)
-                    bar.update(len(draws.event))
+                reco = events.level("reco")
+                for draws in self.sampler.draw(reco, rows, self.plan.seed, range(samples)):
+                    source = rows[draws.event]
+                    unfolded = Events(draws.part, draws.reco, radius=events.radius, source=source)
+                    yield unfolded, *self._weighted(draws, weights / samples)
+                    bar.update(len(source))
 
-    def _normalised(
-        self, samples: int, scratch: Path | None
-    ) -> Iterator[tuple[Events, dict[str, np.ndarray]]]:
-        """Without fakes and misses the yield is known exactly: take out the noise of the draws."""
-        simulation = self.nominal.simulation
-        if self.correction is None or simulation.matched < len(simulation.weights):
-            yield from self._drawn(samples)
+    def _normalised(self, samples: int, scratch: Path | None) -> Iterator[tuple[Events, Families]]:
+        """The yield is known once the last sample is drawn, so all wait in a scratch file."""
+        if (correction := self.correction) is None:
+            yield from (piece[:2] for piece in self._drawn(samples))
             return
-        families = self.correction.families
-        totals, count = dict.fromkeys(families, np.zeros(1)), 0
+        totals, count = dict.fromkeys(correction.families, np.zeros(1)), 0
         with SpooledTemporaryFile(_SPOOL_BYTES, dir=str(scratch) if scratch else None) as spool:
-            for events, weights in self._drawn(samples):
-                pickle.dump((events, weights), spool)
-                totals = {name: total + weights[name].sum(1) for name, total in totals.items()}
+            for events, weights, counted in self._drawn(samples):
+                pickle.dump((events, weights, counted), spool)
+                totals = {name: total + weights[name] @ counted for name, total in totals.items()}
                 count += 1
             spool.seek(0)
             for _ in range(count):
-                events, weights = pickle.load(spool)
+                events, weights, counted = pickle.load(spool)
                 for name, total in totals.items():
-                    beyond = self.unsupported[1:] if name == DATA else self.unsupported[0]
-                    wanted = families[name].signal + beyond
-                    weights[name] *= (wanted / np.where(total, total, 1))[:, None]
+                    weights[name] = correction.normalised(name, weights[name], counted, total)
                 yield events, weights
 
     def chunks(
@@ -240,8 +232,8 @@ class Unfolding:
                 *(name for name, on in applied.items() if on),
             ],
         }
-        if self.unsupported[0]:
-            record["unsupported_share"] = self.unsupported[0] / self.tally.total
+        if self.unsupported:
+            record["unsupported_share"] = self.unsupported / self.tally.total
         if subtracted:
             record["background_weight"] = background_total(self.nominal.background)
         return record | {

@@ -120,10 +120,14 @@ def test_the_unfold_command_needs_the_detector_level_alone(
     assert result.checksum() == model.unfold(measured(zjets[:20]), seed=5, samples=3).checksum()
 
 
-def test_fakes_and_misses_are_corrected_where_they_occur(model, simulation):
-    result, truth = model.unfold(measured(simulation)), jaxunfold.Result.from_events(simulation)
+@pytest.mark.parametrize("iterations", [0, None])
+def test_fakes_and_misses_are_corrected_where_they_occur(model, simulation, iterations):
+    result = model.unfold(measured(simulation), iterations=iterations)
+    truth = jaxunfold.Result.from_events(simulation)
     unfolded, true = (events.histogram("eta", [-9, 0, 9]).values for events in (result, truth))
     np.testing.assert_allclose(unfolded, true, rtol=0.1)
+    assert result.metadata["prior"] == ("kept" if iterations == 0 else "removed")
+    assert result.total() == pytest.approx(truth.total(), rel=0.05 if iterations == 0 else 0.02)
 
 
 def assert_same_jets(first, second):
