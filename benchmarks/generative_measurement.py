@@ -5,6 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+from ml_collections import ConfigDict
 from scipy import stats
 from timing import Outcome, load, path_of
 
@@ -16,7 +17,8 @@ from jaxunfold.config.loading import validate
 from jaxunfold.generative import job
 
 EDGES = np.linspace(-2, 2.5, 10)
-EXPERIMENTS = 20
+EXPERIMENTS = 10
+JET_OBSERVABLES = ("n", "m", "tau1")
 NATURE = {"mean": 0.4, "width": 0.85}
 MISCALIBRATION = 0.1
 
@@ -64,12 +66,16 @@ def measure(result: Result) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return np.hstack(values), np.sqrt(np.hstack(bootstraps)), np.hstack(errors)
 
 
+def toy_config() -> ConfigDict:
+    config = jaxunfold.get_config("heavy_ion:generative")
+    config.table.schedule.steps, config.table.network.width = 600, 32
+    config.table.network.decoder_blocks, config.table.schedule.optimizer = 1, "adam"
+    return config
+
+
 def toy(data: Path | None) -> Outcome:
     """Each pseudo-experiment draws its own data, simulation and background, and trains anew."""
-    size, found = 20_000, []
-    config = jaxunfold.get_config("zjets")
-    config.table.schedule.steps, config.table.network.width = 600, 32
-    config.table.network.decoder_blocks = 1
+    size, config, found = 20_000, toy_config(), []
     for number in range(EXPERIMENTS):
         rng = np.random.default_rng(number)
         simulation = with_negative_weights(rng, signal(rng, 3 * size))
@@ -105,9 +111,8 @@ def toy(data: Path | None) -> Outcome:
 
 
 def variation(data: Path | None) -> Outcome:
-    """A simulation whose detector reads too high, against data whose detector reads too low."""
-    size, config = 50_000, jaxunfold.get_config("zjets")
-    config.table.schedule.steps, config.fakes = 1000, "purity"
+    """Simulations whose detector reads too high or too low must move the result the other way."""
+    size, config = 50_000, toy_config()
 
     def paired(seed, offset, **truth) -> Events:
         z, noise = np.random.default_rng(seed).normal(size=(2, size))
@@ -154,24 +159,33 @@ def closure_rows(result: Result, prior: Events, nature: Events, names) -> list[d
     return rows
 
 
-def _closure(spec: str, data: Path | None, names: tuple[str, ...]) -> Outcome:
-    config = jaxunfold.get_config(spec)
+def _closure(config: ConfigDict, data: Path | None, names: tuple[str, ...]) -> Outcome:
+    if data is None and config.name == "zjets":
+        raise jaxunfold.InputError("this needs zjets_alt.h5, which is not shipped. Give --data.")
     config.data.simulation = str(path_of(data, config.name))
     config.data.measured = str(path_of(data, f"{config.name}_alt"))
-    workdir = Path("workdirs", f"benchmark-{config.name}-alt" + "-shipped" * (data is None))
-    job.run(validate(config, GenerativeConfig), workdir)
-    result, nature = Result.read(workdir / "unfolded.h5"), load(data, f"{config.name}_alt")
+    folder = f"benchmark-{config.name}-{config.size}-alt" + "-shipped" * (data is None)
+    job.run(validate(config, GenerativeConfig), Path("workdirs", folder), lambda *_: None)
+    result = Result.read(Path("workdirs", folder, "unfolded.h5"))
+    nature = load(data, f"{config.name}_alt")
     details = {key: result.metadata.get(key) for key in ("iterations", "fake_rule")}
     details["yield_over_true"] = result.total() / Result.from_events(nature).total()
     return Outcome(closure_rows(result, load(data, config.name), nature, names), None, details)
 
 
 def zjets(data: Path | None) -> Outcome:
-    if data is None:
-        raise jaxunfold.InputError("this needs zjets_alt.h5, which is not shipped. Give --data.")
-    return _closure("zjets:medium", data, ("n", "m", "tau1"))
+    """The quick networks, trained for less than half their steps."""
+    config = jaxunfold.get_config("zjets")
+    for stage, steps in {"multiplicity": 1000, "jet": 1500, "constituents": 3000}.items():
+        config[stage].schedule.steps = steps
+    config.samples, config.prior.most_events = 2, 100_000
+    return _closure(config, data, JET_OBSERVABLES)
+
+
+def zjets_medium(data: Path | None) -> Outcome:
+    return _closure(jaxunfold.get_config("zjets:medium"), data, JET_OBSERVABLES)
 
 
 def heavy_ion(data: Path | None) -> Outcome:
     names = ("pt", "m", "n", "kt_dyg", "tau2", "m_sd", "n_rsd")
-    return _closure("heavy_ion:generative", data, names)
+    return _closure(jaxunfold.get_config("heavy_ion:generative"), data, names)

@@ -23,7 +23,9 @@ def main() -> None:
         nargs="+",
         help="files of the background in these data, or 'none'; default: the config's",
     )
+    command.add_host_flags(parser)
     arguments = parser.parse_args()
+    command.join_hosts(arguments)
 
     from jaxunfold.generative.model import load
 

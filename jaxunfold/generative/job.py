@@ -1,6 +1,5 @@
 """What `python -m jaxunfold.train` does with a generative config."""
 
-import logging
 import shutil
 from dataclasses import replace
 from functools import partial
@@ -20,6 +19,7 @@ from jaxunfold.generative.model import Model
 from jaxunfold.generative.thinning import thinned
 from jaxunfold.generative.unfolding import Tally
 from jaxunfold.reweighting.replicas import DATA, poisson_counts
+from jaxunfold.training import hosts
 from jaxunfold.training.workdir import claim
 
 SCHEMA = GenerativeConfig
@@ -27,8 +27,6 @@ SCHEMA = GenerativeConfig
 # Beside measured events, this much of the simulation is held out for the report's closure tests.
 _PSEUDO_SHARE = 0.05
 _MOST_PSEUDO_EVENTS = 4000
-
-log = logging.getLogger(__name__)
 
 
 def split(config: GenerativeConfig, simulation: Chunked) -> tuple[Chunked, Chunked]:
@@ -63,6 +61,8 @@ def run(config: GenerativeConfig, workdir: Path, report: Reporter = plain_report
         model = campaign.train(checksums, directory)
         if not output.exists():
             _unfold(config, model, measured, output)
+        if not hosts.is_first():
+            return
         # The report gets the unfolded events alone, since their file may not fit in memory.
         truth, rows = measured.whole()
         result = _renumbered(Result.read(output), rows)
@@ -77,7 +77,8 @@ def run(config: GenerativeConfig, workdir: Path, report: Reporter = plain_report
             pseudo_data if usable else None,
             partial(model.rehearse, iterations=iterations, fake_rule=rule) if usable else None,
         )
-        report(measurement, directory, ())
+        with hosts.alone():
+            report(measurement, directory, ())
 
 
 def _unfold(config: GenerativeConfig, model: Model, measured: Chunked, output: Path) -> None:
@@ -95,7 +96,9 @@ def _unfold(config: GenerativeConfig, model: Model, measured: Chunked, output: P
     folder = output.with_name(".unfolding")
     folder.mkdir(exist_ok=True)
     prepared.write(output, folder, **extras)
-    shutil.rmtree(folder)
+    hosts.wait()
+    if hosts.is_first():
+        shutil.rmtree(folder)
 
 
 def _renumbered(result: Result, rows: np.ndarray) -> Result:

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -31,7 +31,7 @@ from jaxunfold.generative.scaling import Scalers
 from jaxunfold.generative.tables import TableChain
 from jaxunfold.generative.thinning import background_events
 from jaxunfold.generative.unfolding import Tally, Unfolding
-from jaxunfold.training import checkpoints
+from jaxunfold.training import checkpoints, hosts
 from jaxunfold.training.devices import enable_compilation_cache
 from jaxunfold.training.workdir import claim, read_manifest
 
@@ -74,12 +74,14 @@ class Model(Sampler):
         if target.resolve() in (path.resolve() for path in reading.files(data)):
             raise InputError(f"{output} is the input file. Write the result to another.")
         measured = Chunked.of(data, ["reco"])
-        measured.summary  # noqa: B018  A fault in reading names its file itself.
+        # Read once outside `located`, since a fault in reading names its file itself.
+        log.info("Read %d events.", measured.summary.events)
         with located(sources.label(data)):
             run = self.prepare(measured, seed, samples, iterations)
         target.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
             run.write(target, Path(folder))
+        hosts.wait()
 
     def rehearse(
         self,
@@ -90,10 +92,11 @@ class Model(Sampler):
     ) -> Trial:
         """A function that unfolds these events, free of background, under any weights."""
         config = self.chain.config
+        samples = samples or (config.samples if iterations else 1)  # More only help to iterate.
         rule = fake_rule or (None if config.fakes == "auto" else config.fakes)
         plan = Plan(iterations, rule, history=True, seed=config.seed)
         simulation = self.references[NOMINAL][0].simulation
-        return rehearsal.rehearse(self, simulation, pseudo_data, samples or config.samples, plan)
+        return rehearsal.rehearse(self, simulation, pseudo_data, samples, plan)
 
     def with_background(self, background: Any) -> Self:
         """This model for a sample with another background: events, a file, or None for none.
@@ -165,6 +168,8 @@ class Model(Sampler):
             return  # A workdir holds one job, so this is the same model.
         arrays = flatten_dict(self.params, sep="/")
         checkpoints.save(workdir / "model" / "params", 0, self.params)
+        if not hosts.is_first():
+            return
         description = {
             "scalers": asdict(self.chain.scalers),
             "row_shapes": {stage.name: stage.shapes for stage in self.chain.stages},
@@ -212,7 +217,7 @@ class Run:
         rule = nominal.correction.rule if nominal.correction else None
         plan = Plan(nominal.iterations, rule, seed=nominal.plan.seed)
         unfolding = Unfolding(
-            member, member.references, nominal.measured, nominal.tally, plan, True
+            member, member.references, nominal.measured, nominal.tally, plan, rivals=True
         )
         return unfolding.chunks(self.samples, member.metadata, scratch)
 
@@ -221,12 +226,20 @@ class Run:
         paths = defaultdict(list)
         for number, family in enumerate(self.metadata["members"]):
             paths[family].append(path := scratch / f"member-{number}.h5")
-            if not path.exists():
-                eventfile.write_chunks(path, self.member_chunks(number, scratch))
+            if not hosts.anywhere(path.exists()):
+                _store(path, self.member_chunks(number, scratch), {})
         chunks = (replace(each, extras={**each.extras, **extras}) for each in self.chunks(scratch))
-        with atomic(output) as partial:
-            eventfile.write_chunks(partial, chunks)
-            nesting.add_variations(partial, paths)
+        _store(output, chunks, paths)
+
+
+def _store(path: Path, chunks: Iterator[Events], variations: Mapping[str, list[Path]]) -> None:
+    """Every host takes part in drawing the chunks, and the first writes them."""
+    if not hosts.is_first():
+        deque(chunks, 0)
+        return
+    with atomic(path) as partial:
+        eventfile.write_chunks(partial, chunks)
+        nesting.add_variations(partial, variations)
 
 
 def member_folder(workdir: Path, number: int) -> Path:

@@ -28,6 +28,7 @@ from jaxunfold.generative.shards import Shards, Survey, is_matched
 from jaxunfold.generative.tables import TableChain
 from jaxunfold.generative.thinning import thinned
 from jaxunfold.physics.kinematics import jet_momenta
+from jaxunfold.training import mesh
 from jaxunfold.training.devices import enable_compilation_cache
 from jaxunfold.training.logs import Record
 from jaxunfold.training.workdir import scratch
@@ -114,7 +115,7 @@ class Trainer:
         config = self.config
         log.info(
             "Training on %s: %s.",
-            jax.devices()[0].device_kind,
+            mesh.describe(),
             ", ".join(f"{count} {kind}" for kind, count in self.census.items()),
         )
         *keys, first, second = network_keys(config.seed)
