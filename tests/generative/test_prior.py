@@ -171,11 +171,15 @@ def test_spectra_far_from_the_prior(toy, model, mean, width):
     result = model.unfold(toy.measured(nature), samples=2)
     deviations = result.values("z") - toy.mean(result)
     assert toy.mean(result) == pytest.approx(toy.mean(nature), abs=0.04)
+
+    def width_under(weights):
+        return np.average(deviations**2, weights=weights) ** 0.5
+
     # A peak narrower than the resolution converges slowly, and the uncertainty must say so.
-    further = result.replicas.get("more_iterations", [result.weights])[0]
-    found, later = (np.average(deviations**2, weights=w) ** 0.5 for w in (result.weights, further))
-    assert found == pytest.approx(width, abs=0.025 + abs(later - found))
-    assert later == pytest.approx(width, abs=0.04)
+    found = width_under(result.weights)
+    shifts = [[width_under(row) - found for row in each] for each in result.replicas.values()]
+    error = np.sqrt(sum(np.mean(np.square(each)) for each in shifts))
+    assert abs(found - width) < 2.5 * error < 0.1
 
 
 def test_fakes_misses_background_and_negative_weights_at_once(toy):
