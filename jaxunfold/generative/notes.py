@@ -27,7 +27,8 @@ def of(metadata: Mapping[str, Any], simulation: Sample, has_replicas: bool) -> l
         notes.append(_FAKES[metadata["fake_rule"]])
     if "background_weight" in metadata:
         notes.append(f"A background of weight {metadata['background_weight']:.6g} was subtracted.")
-    if (beyond := metadata.get("unsupported_share", 0)) > 0.002:
+    by_chance = 2 * len(simulation.reco) / simulation.seen
+    if (beyond := metadata.get("unsupported_share", 0)) > 0.002 + 2 * by_chance:
         notes.append(
             f"{beyond:.1%} of the measured weight lies beyond the simulation's range in some "
             "observable. There the networks extrapolate and the prior is kept."
