@@ -20,12 +20,15 @@ BENCHMARKS = {
     "generative-toy": ("generative_measurement", "toy"),
     "generative-variation": ("generative_measurement", "variation"),
     "generative-zjets": ("generative_measurement", "zjets"),
+    "generative-zjets-medium": ("generative_measurement", "zjets_medium"),
     "generative-heavy-ion": ("generative_measurement", "heavy_ion"),
     "omnifold": ("reweighting", "speed"),
     "omnifold-accuracy": ("reweighting", "accuracy"),
     "omnifold-coverage": ("reweighting", "coverage"),
     "ibu": ("reweighting", "ibu"),
     "read": ("reading", "run"),
+    "convert-memory": ("converting", "run"),
+    "chunked": ("chunked", "run"),
     "sweep": ("sweep", "run"),
 }
 
