@@ -13,6 +13,7 @@ from jaxunfold.analysis.comparison import Comparison
 from jaxunfold.analysis.measurement import Measurement
 from jaxunfold.analysis.result import Result
 from jaxunfold.config.schema import Validation
+from jaxunfold.data.events import Events
 from jaxunfold.errors import DivergenceError, InputError
 from jaxunfold.reweighting.replicas import BOOTSTRAPS, DATA
 from jaxunfold.validation import iterations, support, two_sample
@@ -37,7 +38,9 @@ class Checks:
         self._seed = self._result.provenance["seed"] or 0
         self._comparison = Comparison(self._result, measurement.measured)
         self._simulation = Result.from_events(measurement.simulation)
-        self.observables = Observables(self._result, self._simulation)
+        given = self._comparison.detector, measurement.background
+        self._observed = [Result.from_events(each) for each in given if each is not None]
+        self.observables = Observables(self._result, self._simulation, self._observed)
         self.unfolded = self.observables.table(self._result, "part")
         self.notes: list[str] = []
 
@@ -62,7 +65,7 @@ class Checks:
         if self._comparison.is_reweighted:
             # No more than the measurement's own bootstraps, so that the check costs less than it.
             toys = min(toys, sum(len(self._result.replicas.get(each, ())) for each in BOOTSTRAPS))
-            size = int(self._measured.level("reco").passed.sum())
+            size = int(self._observed[0].level("reco").passed.sum())
             rehearsal = ByReweighting(self._result, self._simulation, size, self._directory)
         elif given.pseudo_data is not None and given.rehearse is not None:
             rehearsal = BySampling(given.pseudo_data, given.rehearse, self._seed)
@@ -83,11 +86,10 @@ class Checks:
 
     @cached_property
     def refolding(self) -> Refolding:
-        data = self._measured
-        if self._background is not None:
-            data = replace(difference(data, self._background), source=None)
-        reco = self.observables.table(self._simulation, "reco")
-        reco = Result(None, reco.reco, reco.weights)
+        data, *background = self._seen
+        if background:
+            data = replace(difference(data, *background), source=None)
+        reco = self._bare(self._simulation, "reco")
         weights = self._result.weights
         if not self._comparison.is_reweighted:
             seen, total = reco.level("reco").passed, data.total("reco")
@@ -111,9 +113,7 @@ class Checks:
         truth, pseudo, folded = self.against_truth, self.pseudo_data, self.refolding
         regions = self._result.metadata.get("regions")
         if regions is None:
-            regions = support.find_regions(
-                self._part, folded.prior, self._measured, self._background
-            )
+            regions = support.find_regions(self._part, folded.prior, *self._seen)
         rows = {"part": self.unfolded}
         if self._comparison.is_reweighted:
             rows["reco"] = folded.refolded
@@ -137,18 +137,14 @@ class Checks:
     @cached_property
     def _part(self) -> Result:
         conditions = self._result.provenance["cuts"]
-        part = self.observables.table(cuts.cut(self._simulation, *conditions), "part")
-        return Result(part.part, None, part.weights)
+        return self._bare(cuts.cut(self._simulation, *conditions), "part")
 
     @cached_property
-    def _measured(self) -> Result:
-        assert self._comparison.detector is not None
-        table = self.observables.table(self._comparison.detector, "reco")
-        return Result(None, table.reco, table.weights)
+    def _seen(self) -> list[Result]:
+        """The data's table, and then any background's."""
+        return [self._bare(each, "reco") for each in self._observed]
 
-    @cached_property
-    def _background(self) -> Result | None:
-        if self.measurement.background is None:
-            return None
-        table = self.observables.table(self.measurement.background, "reco")
-        return Result(None, table.reco, table.weights)
+    def _bare(self, events: Events, level: str) -> Result:
+        """Its table with the nominal weights alone, each row an event of its own."""
+        table = self.observables.table(events, level)
+        return Result(table.part, table.reco, table.weights)

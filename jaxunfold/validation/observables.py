@@ -1,6 +1,6 @@
 """The observables that are checked, and samples reduced to tables of them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,8 @@ Edges = Float[np.ndarray, " edges"]
 class Observables:
     """Those that were unfolded or, of constituents, a few; the most telling come first."""
 
-    def __init__(self, result: Result, simulation: Result) -> None:
+    def __init__(self, result: Result, simulation: Result, observed: Sequence[Result]) -> None:
+        """`observed` are the data and any background."""
         self.names: dict[str, list[str]] = {}
         self._lowest: dict[str, dict[str, float]] = {}
         self._unfolded_in: Mapping[str, Mapping[str, list]] = result.metadata.get("bins", {})
@@ -35,6 +36,8 @@ class Observables:
             ] or usual
             if level == "part":
                 names = [name for name in names if name in result.names()] or published(result)
+            else:
+                names = [n for n in names if all(n in each.names(level) for each in observed)]
             order = (*OF_JETS, *NAMES, *names)
             table = simulation.table(sorted(set(names) & set(known), key=order.index), level)
             self._lowest[level] = {

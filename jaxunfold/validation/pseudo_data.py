@@ -66,8 +66,10 @@ class PseudoData:
         inputs = [events.weights, *(stressed_weights(uncut, *each) for each in plan)]
         rows, outcomes = rehearsal.run(inputs, toys)
 
-        rows = observables.table(rows, "part")
-        truth = observables.table(cuts.cut(events, *provenance["cuts"]), "part")
+        rows, truth = (
+            observables.table(cuts.cut(each, *provenance["cuts"]), "part")
+            for each in (rows, events)
+        )
         truth = replace(truth, source=np.arange(len(truth)) if rehearsal.is_paired else None)
         edges = {name: observables.test_edges(truth, name) for name in truth.names()}
         spectra = Spectra(rows.table(edges), edges)

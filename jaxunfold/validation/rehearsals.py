@@ -7,7 +7,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxunfold.analysis import cuts
 from jaxunfold.analysis.binning import open_ended
 from jaxunfold.analysis.measurement import Trial
 from jaxunfold.analysis.result import Result
@@ -96,7 +95,7 @@ class ByReweighting:
                 _, counts = member.bootstrap(unfolding.samples, self._config.seed)
                 yield Outcome(found, counts[len(self._simulation) :])
 
-        return cuts.cut(self._simulation, *self._config.cuts), outcomes()
+        return self._simulation, outcomes()
 
     def _unfolding(self, members: int) -> Unfolding:
         # The campaign lays out its chunks for as many members as its config has.

@@ -33,7 +33,9 @@ def effective_sizes(result: Result, observables: Observables) -> dict[str, dict[
     return found
 
 
-def find_regions(part: Result, reco: Result, data: Result, background: Result | None) -> list[dict]:
+def find_regions(
+    part: Result, reco: Result, data: Result, background: Result | None = None
+) -> list[dict]:
     """Gaps in the simulation, as a reweighting method records them by itself."""
     samples = Samples.of(Result(part.part, reco.reco, reco.weights), data, background)
     return [each.record() for each in regions.unsupported(samples, periods([samples.reco], ()))[1]]

@@ -9,7 +9,7 @@ import pytest
 from pypdf import PdfReader
 from scipy import stats
 
-from jaxunfold import Events, InputError, Level, Result, ibu
+from jaxunfold import Events, InputError, Level, Result, cut, ibu
 from jaxunfold.analysis.measurement import Measurement
 from jaxunfold.config.schema import Validation
 from jaxunfold.validation import two_sample
@@ -139,6 +139,19 @@ def test_a_generative_result_closes_only_with_the_right_posterior():
     inside = (rows.values(NAME) >= sizes["edges"][5]) & (rows.values(NAME) < sizes["edges"][6])
     sums = np.bincount(rows.source, inside)
     assert sizes["sizes"][5] == pytest.approx(sums.sum() ** 2 / (sums @ sums))
+
+
+def test_later_cuts_and_a_feature_that_the_data_lack_are_followed():
+    simulation, measured, held_out = (gaussian(seed, lost=0) for seed in (1, 2, 3))
+    features = {**simulation.reco.features, "extra": np.arange(SIZE)}
+    simulation, model = replace(simulation, reco=Level(None, features)), posterior_model()
+    result = cut(model.unfold(measured), f"{NAME}>-0.001")
+    given = Measurement(result, simulation, measured, None, held_out, model.rehearse)
+    checks = Checks(given, Validation(stresses=0))
+    assert checks.observables.names["reco"] == [NAME]
+    for closure in (checks.against_truth, checks.pseudo_data.closure):
+        assert closure.truth.total() == pytest.approx(SIZE / 2, rel=0.05)
+        assert closure.numbers()["p_value"] > 0.01
 
 
 def test_data_beyond_the_simulation_are_found():
