@@ -66,7 +66,8 @@ class Survey:
             weight += events.weights[matched].sum()
             values += values_in(events)
             for name, column in events.columns().items():
-                dtypes[name] = np.result_type(column, dtypes.get(name, column))
+                if name.split("/")[0] in (*LEVELS, "weights"):
+                    dtypes[name] = np.result_type(column, dtypes.get(name, column))
             extremes.append(_extremes(events, matched))
         candidates = Events.concatenate(extremes)
         outermost = _extremes(candidates, np.arange(len(candidates)))
@@ -92,8 +93,7 @@ class Shards:
         for events, shard in self._dealt(simulation, validation):
             for number in (_VALIDATION, 0):
                 held[number].append(events[shard == number])
-            for number in filter(None, self.own):
-                self._append(number, events[shard == number])
+            self._append(events, shard)
         self.first, self.validation = (Events.concatenate(held[n]) for n in (0, _VALIDATION))
 
     def _dealt(self, simulation: Chunked, share: float) -> Iterator[tuple[Events, np.ndarray]]:
@@ -110,21 +110,33 @@ class Shards:
                 seen[kind] += len(rows)
             yield events, shard
 
-    def _paths(self, number: int) -> dict[str, Path]:
+    def _path(self, number: int, column: int) -> Path:
         # By position: users' column names need not suit a file system.
-        return {name: self.folder / f"{number}-{n}" for n, name in enumerate(self.survey.dtypes)}
+        return self.folder / f"{number}-{column}"
 
-    def _append(self, number: int, events: Events) -> None:
+    def _append(self, events: Events, shard: np.ndarray) -> None:
+        """Sorted once and then cut, since there may be a thousand shards."""
+        rows = np.flatnonzero(np.isin(shard, self.own) & (shard > 0))
+        if not len(rows):
+            return
+        rows = rows[np.argsort(shard[rows], kind="stable")]
+        events, (numbers, firsts) = events[rows], np.unique(shard[rows], return_index=True)
         columns = events.columns()
-        for name, path in self._paths(number).items():
-            with path.open("ab") as file:
-                file.write(columns[name].astype(self.survey.dtypes[name], copy=False).tobytes())
+        for column, (name, dtype) in enumerate(self.survey.dtypes.items()):
+            level, _, key = name.partition("/")
+            cuts = events.jets(level).starts[firsts] if key in _JET_COLUMNS[1:] else firsts
+            pieces = np.split(columns[name].astype(dtype, copy=False), cuts[1:])
+            for number, piece in zip(numbers, pieces, strict=True):
+                with self._path(number, column).open("ab") as file:
+                    file.write(piece.tobytes())
 
     def __getitem__(self, number: int) -> Events:
         if number == 0:
             return self.first
-        dtypes = self.survey.dtypes
-        stored = {name: np.fromfile(p, dtypes[name]) for name, p in self._paths(number).items()}
+        stored = {
+            name: np.fromfile(self._path(number, column), dtype)
+            for column, (name, dtype) in enumerate(self.survey.dtypes.items())
+        }
 
         def level(name: str) -> Level:
             like, jets = self.first.level(name), None

@@ -133,7 +133,8 @@ def _held(workdir: Path, wanted: Mapping[str, Any]) -> Iterator[None]:
             )
         else:
             write_json(workdir / MANIFEST, wanted)
-        shutil.rmtree(workdir / _SCRATCH, ignore_errors=True)  # What a killed run left.
+        for left_by_a_kill in (workdir / _SCRATCH, *workdir.glob(f"model/**/{_SCRATCH}")):
+            shutil.rmtree(left_by_a_kill, ignore_errors=True)
         yield
     finally:
         lock.release()

@@ -39,3 +39,12 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"format": "jaxunfold-workdir", "version": 2}))
     with pytest.raises(InputError, match="Upgrade"), open_workdir(tmp_path):
         pass
+
+
+def test_shards_that_a_kill_left_are_removed(tmp_path):
+    with open_workdir(tmp_path):
+        for folder in (tmp_path / ".scratch", tmp_path / "model/members/0/.scratch"):
+            folder.mkdir(parents=True)
+            (folder / "1-0").touch()
+    with open_workdir(tmp_path):
+        assert not list(tmp_path.rglob("1-0"))
