@@ -1,6 +1,6 @@
 """One form for flat, padded and ragged columns, whichever library read them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,6 +10,8 @@ from jaxtyping import Int, Shaped
 
 from jaxunfold.errors import InputError
 
+_BLOCK = 1 << 14
+
 
 @dataclass(frozen=True, eq=False)
 class Nested:
@@ -18,6 +20,8 @@ class Nested:
     values: Shaped[np.ndarray, " items"]
     counts: tuple[Int[np.ndarray, " lists"], ...] = ()
     padded: bool = False  # From a rectangular array, or one with None: lists may end in filling.
+    # Not a cached_property, whose lock in Python 3.11 would make the levels wait for each other.
+    _entries: list[np.ndarray] = field(default_factory=list, init=False)
 
     @classmethod
     def of(cls, column: Any) -> Self:
@@ -56,6 +60,15 @@ class Nested:
     def _shortest(self) -> float:
         return int(self.counts[-1].min()) if len(self.counts[-1]) else np.inf
 
+    def _transposed(self) -> list[np.ndarray]:
+        """Lists of one length, entry by entry. In blocks, so that memory is read only once."""
+        table = self.values.reshape(len(self.counts[-1]), -1)
+        entries = [np.empty(len(table), table.dtype) for _ in range(table.shape[1])]
+        for start in range(0, len(table), _BLOCK):
+            for entry, values in zip(entries, table[start : start + _BLOCK].T, strict=True):
+                entry[start : start + _BLOCK] = values
+        return entries
+
     def holding(self, values: np.ndarray) -> Self:
         return replace(self, values=values)
 
@@ -70,7 +83,8 @@ class Nested:
             raise InputError(f"there is no entry [{index}]: it holds {held}. Count from 0.")
         widths = self.counts[-1]
         if len(widths) and self._shortest * len(widths) == len(self.values):
-            values = np.ascontiguousarray(self.values[index :: widths[0]])
+            self._entries[:] = self._entries or self._transposed()
+            values = self._entries[index]
         else:
             values = self.values[np.cumsum(widths) - widths + index]
         return replace(self, values=values, counts=self.counts[:-1])

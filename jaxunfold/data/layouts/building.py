@@ -1,13 +1,14 @@
 """From the chunks of a table to batches of events, by a layout."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
 
 import awkward as ak
 import numpy as np
 
-from jaxunfold.data.batch import Batch
+from jaxunfold.data.batch import Batch, Collection
 from jaxunfold.data.events import LEVELS
 from jaxunfold.data.layouts.base import Layout
 from jaxunfold.data.layouts.choice import split_component
@@ -77,26 +78,31 @@ def _batch(chunk: Chunk, layout: Layout, options: Options, size: int, first_row:
         with located(repr(name)):
             return column if index is None else column.component(index)
 
-    fields = {level: recipe.make(chunk) for level, recipe in layout.recipes.items()}
-    for made in fields.values() if options.unit else ():
-        made["pt"] = made["pt"].holding(made["pt"].values * options.scale("pt"))
     sentinel = OMNIFOLD_HI_MISSING if options.missing is None else options.missing
-    for key, names in layout.columns.items():
-        level, name = split_key(key)
-        if level is None:
-            continue
-        if len(names) != 1 and name != "passed":
-            raise InputError(f"{key} is mapped to {len(names)} columns. Give one.")
-        for number, label in enumerate(names):
-            column = fetch(label)
-            if (scale := options.scale(name.removeprefix("features/"), label)) != 1:
-                marks = column.values == sentinel  # It has no unit.
-                column = column.holding(np.where(marks, column.values, column.values * scale))
-            fields.setdefault(level, {})[f"passed/{number}" if name == "passed" else name] = column
-    collections = {}
-    for level in (level for level in LEVELS if level in fields):
+
+    def jets(level: str) -> Collection:
+        fields = layout.recipes[level].make(chunk) if level in layout.recipes else {}
+        if fields and options.unit:
+            fields["pt"] = fields["pt"].holding(fields["pt"].values * options.scale("pt"))
+        for key, names in layout.columns.items():
+            owner, name = split_key(key)
+            if owner != level:
+                continue
+            if len(names) != 1 and name != "passed":
+                raise InputError(f"{key} is mapped to {len(names)} columns. Give one.")
+            for number, label in enumerate(names):
+                column = fetch(label)
+                if (scale := options.scale(name.removeprefix("features/"), label)) != 1:
+                    marks = column.values == sentinel  # It has no unit.
+                    column = column.holding(np.where(marks, column.values, column.values * scale))
+                fields[f"passed/{number}" if name == "passed" else name] = column
         with located(level):
-            collections[level] = collection(fields[level], options.missing, first_row)
+            return collection(fields, options.missing, first_row)
+
+    present = {*layout.recipes, *(split_key(key)[0] for key in layout.columns)}
+    levels = [level for level in LEVELS if level in present]
+    with ThreadPoolExecutor(len(levels)) as threads:  # NumPy releases the interpreter's lock.
+        collections = dict(zip(levels, threads.map(jets, levels), strict=True))
     of_events = {
         key: {label: fetch(label) for label in names}
         for key, names in layout.columns.items()

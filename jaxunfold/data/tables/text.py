@@ -6,8 +6,10 @@ import io
 import re
 import statistics
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import IO, Any
 
@@ -54,6 +56,7 @@ class Text(Table):
         lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
         self._find_layout(lines[:-1] if len(head) == _HEAD_BYTES else lines)
         self.names = list(self.places)
+        self.preamble = "\n".join(lines[: self.header_line + 1])
 
     def _find_layout(self, lines: list[str]) -> None:
         bare = (_COMMENT.sub("", line) for line in lines)
@@ -98,22 +101,31 @@ class Text(Table):
     def chunks(
         self, names: Sequence[str], rows: int | None, counted: Mapping[str, str]
     ) -> Iterator[Chunk]:
-        with (
-            reading_as(self.kind),
-            self.open(self.path, "rt", encoding=self.encoding, errors="replace") as file,
-        ):
-            for _ in range(self.header_line + 1):
-                file.readline()  # A quote in a title would make pandas skip more.
-            frames = pd.read_csv(
-                _WithoutComments(file),
-                sep=self.delimiter or r"\s+",
-                decimal=self.decimal,
-                skipinitialspace=True,
-                names=range(self.width + 1),  # The spare column shows a row that is too long.
-                chunksize=rows or 1 << 16,
-            )
-            while (frame := _next_frame(frames)) is not None:
-                yield self._numbers(frame, names)
+        parse = partial(
+            pd.read_csv,
+            sep=self.delimiter or r"\s+",
+            decimal=self.decimal,
+            skipinitialspace=True,
+            names=range(self.width + 1),  # The spare column shows a row that is too long.
+        )
+        with reading_as(self.kind):
+            if rows is None and self._is_plain():  # Given a path, pandas parses on several cores.
+                given = {"skiprows": self.header_line + 1, "encoding_errors": "replace"}
+                yield self._numbers(_quietly(parse, self.path, compression=None, **given), names)
+                return
+            with self.open(self.path, "rt", encoding=self.encoding, errors="replace") as file:
+                for _ in range(self.header_line + 1):
+                    file.readline()
+                frames = parse(_WithoutComments(file), chunksize=rows or 1 << 16)
+                while (frame := _quietly(next, frames, None)) is not None:
+                    yield self._numbers(frame, names)
+
+    def _is_plain(self) -> bool:
+        """No comment among the rows, and no quote above them that would make pandas skip more."""
+        if self.path.suffix == ".gz" or self.encoding == "utf-16" or '"' in self.preamble:
+            return False
+        with self.path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as data:
+            return all(data.find(mark, len(self.preamble)) < 0 for mark in (b"#", b"`"))
 
     def _numbers(self, frame: pd.DataFrame, names: Sequence[str]) -> Chunk:
         too_long = frame[self.width].notna()
@@ -141,9 +153,10 @@ class Text(Table):
         return values.to_numpy()
 
 
-def _next_frame(frames: Iterator[pd.DataFrame]) -> pd.DataFrame | None:
+def _quietly(parse: Callable, *arguments: Any, **keywords: Any) -> Any:
+    """A column of mixed types is converted, or reported, later."""
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-        return next(frames, None)  # A column of mixed types is converted, or reported, later.
+        return parse(*arguments, **keywords)
 
 
 def _is_number(cell: str) -> bool:
