@@ -9,6 +9,8 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -160,6 +162,68 @@ def coverage(data: Path | None, experiments: int = 100) -> Outcome:
             }
         )
     return Outcome(rows, None, {"coverage": rows[0]["coverage"]})
+
+
+def _signal(rng: np.random.Generator, mean: float, width: float, size: int) -> Events:
+    """Smeared by 0.5, with 30% misses, and 30% fakes of another shape at detector level."""
+    true = rng.normal(mean, width, rng.poisson(size))
+    fakes = rng.normal(-0.5, 1.2, rng.poisson(0.3 * size))
+    seen = np.append(true + rng.normal(0, 0.5, len(true)), fakes)
+    real = np.arange(len(seen)) < len(true)
+    found = ~real | (rng.random(len(seen)) > 0.3)
+    return Events(Level(None, {"x": np.append(true, fakes)}, real), Level(None, {"x": seen}, found))
+
+
+def _mean(result: Events) -> float:
+    rows = result.part.passed
+    return float(np.average(result.part.features["x"][rows], weights=result.weights[rows]))
+
+
+def measurement(data: Path | None, size: int = 20_000) -> Outcome:
+    """Fakes, misses, 20% background and 15% negative weights at once, with the truth mismodelled.
+
+    In a variation the detector reads real events 0.1 too high, which should move the mean by −0.1.
+    """
+    rng, edges = np.random.default_rng(0), np.linspace(-1.5, 2.5, 9)
+
+    def bump(mean_size: float) -> Events:
+        return Events(reco=Level(None, {"x": rng.normal(1.5, 0.8, rng.poisson(mean_size))}))
+
+    def signed(events: Events) -> Events:
+        signs = np.where(rng.random(len(events)) < 0.15, -1, 1)
+        return replace(events, weights=signs / 0.7 / 3)
+
+    measured = Events.concatenate([Events(reco=_signal(rng, 0.4, 0.9, size).reco), bump(size / 4)])
+    simulation, background = signed(_signal(rng, 0, 1, 3 * size)), signed(bump(3 * size / 4))
+    higher = {"x": simulation.reco.features["x"] + 0.1 * simulation.part.passed}
+    varied = replace(simulation, reco=replace(simulation.reco, features=higher))
+    methods = {
+        "OmniFold-HI": partial(
+            jaxunfold.omnifold,
+            replicas={"seeds": 2, "data_bootstraps": 5, "simulation_bootstraps": 5},
+        ),
+        "IBU": partial(jaxunfold.ibu, bins={"x": [-np.inf, *edges, np.inf]}, reco_bins={"x": 20}),
+    }
+    expected, rows = size * np.diff(norm.cdf(edges, 0.4, 0.9)), []
+    for (method, unfold), fakes in product(methods.items(), ("individual", "fixed")):
+        found = unfold(
+            simulation, measured, background=background, variations={"scale": varied}, fakes=fakes
+        )
+        result = replace(found, variations={})  # The nominal detector is the right one.
+        whole, shape = result.histogram("x", [-np.inf, np.inf]), result.histogram("x", edges)
+        rows.append(
+            {
+                "method": method,
+                "fakes": "fixed" if fakes == "fixed" else "default",
+                "iterations": result.metadata["iterations"],
+                "yield / true": whole.values[0] / size,
+                "error": whole.errors[0] / size,
+                "worst bin": np.abs(shape.values / expected - 1).max(),
+                "rms pull": np.sqrt(np.mean(((shape.values - expected) / shape.errors) ** 2)),
+                "shift": _mean(found.variations["scale"][0]) - _mean(found),
+            }
+        )
+    return Outcome(rows, None)
 
 
 def _large_ibu() -> dict[str, float]:

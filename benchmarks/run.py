@@ -25,6 +25,7 @@ BENCHMARKS = {
     "omnifold": ("reweighting", "speed"),
     "omnifold-accuracy": ("reweighting", "accuracy"),
     "omnifold-coverage": ("reweighting", "coverage"),
+    "omnifold-toy": ("reweighting", "measurement"),
     "ibu": ("reweighting", "ibu"),
     "read": ("reading", "run"),
     "convert-memory": ("converting", "run"),

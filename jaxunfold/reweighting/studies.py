@@ -53,7 +53,7 @@ class Study:
             *(samples or (self.simulation, self.measured)),
             workdir=self.workdir / "runs" / label,
             features=names,
-            replicas={"other_fake_rule": False, "squared_weights": False},
+            replicas={"closure": False, "other_fake_rule": False, "squared_weights": False},
         )
 
     def compare(self, title: str, results: figures.Results) -> Findings:
@@ -127,7 +127,13 @@ def _ibu(study: Study) -> Findings:
     def both_methods(names: tuple[str, ...]) -> dict[str, Result]:
         bins = {name: figures.edges_of(study.simulation, name) for name in names}
         return {
-            f"IBU {len(names)}D": ibu(study.config, study.simulation, study.measured, bins=bins),
+            f"IBU {len(names)}D": ibu(
+                study.config,
+                study.simulation,
+                study.measured,
+                bins=bins,
+                replicas={"closure": False},
+            ),
             f"OmniFold-HI {len(names)}D": study.unfold(f"ibu-{'-'.join(names)}", names),
         }
 
