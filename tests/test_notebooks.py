@@ -35,7 +35,9 @@ def run(name, folder, **parameters):
     client = NotebookClient(notebook, timeout=None, resources={"metadata": {"path": folder}})
     # The kernel must find this package, or else the notebook would install one.
     paths = [str(Path(jaxunfold.__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
-    client.execute(env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))})
+    # At this size, compiling takes far longer than running.
+    quick = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    client.execute(env=os.environ | quick | {"PYTHONPATH": os.pathsep.join(filter(None, paths))})
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     text = "".join(
         each.get("text") or each.get("data", {}).get("text/plain", "") for each in outputs
