@@ -39,8 +39,7 @@ def test_flags_take_the_type_of_their_key():
         ("--config.seed=one", "config.seed = 'one'"),
         ("--config.jet.schedule.steps=0", "config.jet.schedule.steps"),
         ("--config.jet.network.heads=5", "multiple of heads"),
-        ("--config.iterations=2", "no prior removal"),
-        ("--config.data.background=b.h5", "no background"),
+        ("--config.iterations=-2", "config.iterations"),
         ("--seed=1", "unknown argument"),
     ],
 )

@@ -17,7 +17,7 @@ from jaxunfold.data.eventfile import write
 from jaxunfold.generative import sampler
 from jaxunfold.physics.kinematics import jet_momenta
 
-TINY = {"samples": 2}
+TINY = {"samples": 2, "validation.toys": 0, "validation.stresses": 1}
 for stage in ("multiplicity", "jet", "constituents"):
     sizes = {"width": 16, "encoder_blocks": 0} | ({} if stage[0] == "m" else {"decoder_blocks": 1})
     schedule = {"steps": 800, "batch_size": 32, "optimizer": "adam", "validations": 4}

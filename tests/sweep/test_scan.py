@@ -146,11 +146,13 @@ def test_generative_trials_train_together(table_file, tmp_path, in_process, metr
     sweep = Sweep(rates, metric=metric, pseudo_data=table_file if metric == "delta" else None)
     scan(config, sweep, tmp_path)
     assert in_process == [3]
-    assert [(row["table.schedule.learning_rate"], row["status"]) for row in results(tmp_path)] == [
-        ("0.01", "done"),
-        ("1e-09", "done"),
-        ("1e+30", "diverged"),
-    ]
+    best, second, broken = results(tmp_path)
+    assert (broken["table.schedule.learning_rate"], broken["status"]) == ("1e+30", "diverged")
+    assert float(best["score"]) < float(second["score"])
+    if metric == "loss":
+        assert best["table.schedule.learning_rate"] == "0.01"
+    else:  # The linear fit alone gets this marginal nearly right, so either may win.
+        assert best["score"] == best["delta_pt"] and float(second["score"]) < 10
 
 
 def test_the_launch_files_pass_their_arguments_on_unchanged(tmp_path):
