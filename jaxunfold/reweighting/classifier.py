@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxunfold.config.reweighting import Network, Training
@@ -247,8 +246,19 @@ class Classifier:
             slope, hessian = jax.lax.scan(add, zeros, blocks)[0]
         # The second term keeps the system solvable in float32.
         ridge = table.ridge * (1 if output == _RATIO else 0.1) + 1e-5 * jnp.trace(hessian)
-        step = cho_solve(cho_factor(hessian + ridge * jnp.eye(size)), slope)
+        step = _solved(hessian + ridge * jnp.eye(size), slope)
         return {**params, "output": params["output"].at[output].add(step)}
+
+
+def _solved(positive_definite: Array, vector: Array) -> Array:
+    """By Gauss-Jordan elimination: loading LAPACK for this would take a tenth of a short run."""
+
+    def eliminate(n: Array, system: Array) -> Array:
+        row = system[n] / system[n, n]
+        return (system - system[:, n, None] * row).at[n].set(row)
+
+    system = jnp.column_stack([positive_definite, vector])
+    return jax.lax.fori_loop(0, len(vector), eliminate, system)[:, -1]
 
 
 def _blocks(values: Array) -> Array:

@@ -9,6 +9,7 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxunfold.config.schema import Schedule
+from jaxunfold.training.stacking import stacked
 
 Params = Any
 # A loss draws its own batch from the data with the key, so batches never leave the device.
@@ -43,17 +44,24 @@ def learning_rate(schedule: Schedule) -> optax.Schedule:
     return optax.join_schedules([optax.linear_schedule(0, peak, warmup), decay], [warmup])
 
 
+def _matrices(stacks: Params) -> Any:
+    axes = optax.contrib.MuonDimensionNumbers(1, 2)
+    return jax.tree.map(lambda stack: axes if stack.ndim == 3 else None, stacks)
+
+
 def optimizer(schedule: Schedule) -> optax.GradientTransformation:
     rate, decay = learning_rate(schedule), schedule.weight_decay
     if schedule.optimizer == "muon":
-        rule = optax.contrib.muon(rate, weight_decay=decay, consistent_rms=0.2)
+        rule = optax.contrib.muon(
+            rate, weight_decay=decay, consistent_rms=0.2, muon_weight_dimension_numbers=_matrices
+        )
     else:
         rule = {"adam": optax.adamw, "lion": optax.lion}[schedule.optimizer](
             rate, weight_decay=decay
         )
-    if schedule.clip_norm is None:
-        return rule
-    return optax.chain(optax.clip_by_global_norm(schedule.clip_norm), rule)
+    if schedule.clip_norm is not None:
+        rule = optax.chain(optax.clip_by_global_norm(schedule.clip_norm), rule)
+    return stacked(rule)
 
 
 def initial_state(params: Params, schedule: Schedule) -> TrainState:
