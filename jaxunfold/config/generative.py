@@ -52,6 +52,7 @@ class JetSettings(FlowSettings):
 
 class ConstituentSettings(FlowSettings):
     sum_to_jet: bool = True
+    neighbours: bool = False
 
 
 class Split(Settings):

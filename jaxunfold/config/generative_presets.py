@@ -16,7 +16,9 @@ def preset(name: str, size: str, network: str | None) -> GenerativeConfig:
     top = name == "top"
     settings = {"quick": _quick, "medium": _medium, "paper": _paper}[size](top)
     settings["network"] = network or "transformer"
-    if settings["network"] != "transformer":
+    if settings["network"] == "transformer":
+        settings["constituents"]["neighbours"] = size != "paper"
+    else:
         for stage, sizes in _PAPER_LGATR.items():
             if size == "paper":
                 settings[stage]["network"] |= sizes

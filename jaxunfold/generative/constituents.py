@@ -4,7 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxunfold.batches import Examples, Side, Tokens
+from jaxunfold.batches import Batch, Examples, Side, Tokens
+from jaxunfold.generative import neighbours
 from jaxunfold.generative.features import Observed, kinematics, log_counts
 from jaxunfold.generative.flow import FlowStage, Geometry, Points
 from jaxunfold.generative.stage import Identity
@@ -91,6 +92,14 @@ class ConstituentStage(FlowStage):
 
     def target_channels(self, x: Points, target: Tokens) -> list[Array]:
         return self._channels(x, target, 0)
+
+    def surroundings(self, x: Points, t: Array, batch: Batch) -> list[Array]:
+        if not (self.settings.neighbours and self.config.enriched_inputs):
+            return []
+        drawn = batch[0]._replace(values=x)
+        reco = batch[1]._replace(values=batch[1].values[:, self.dimensions :])
+        log_time = jnp.log(t[:, None] ** 2 + 1e-4) / 4 + 1
+        return [neighbours.measured(drawn, reco, t), neighbours.fellows(drawn, t), log_time]
 
     def condition_channels(self, condition: Tokens) -> list[Array]:
         return self._channels(condition.values, condition, 1)

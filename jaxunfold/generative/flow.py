@@ -61,6 +61,10 @@ class FlowStage(Stage):
     @abstractmethod
     def condition_channels(self, condition: Tokens) -> list[Array]: ...
 
+    def surroundings(self, x: Points, t: Float[Array, " tokens"], batch: Batch) -> list[Array]:
+        """Channels that a token takes from the others of its jet."""
+        return []
+
     @cached_property
     def network(self) -> Any:
         sizes = self.settings.network
@@ -74,7 +78,8 @@ class FlowStage(Stage):
         """The arguments of the network: the decoder's inputs, then the encoder's."""
         target, condition = batch
         time = jnp.concatenate([2 * t[:, None] - 1, fourier(t, self.config.fourier_scale)], 1)
-        channels = [*self.target_channels(x, target), time * self.geometry(target).moving]
+        changing = jnp.concatenate([time, *self.surroundings(x, t, batch)], 1)
+        channels = [*self.target_channels(x, target), changing * self.geometry(target).moving]
         return (
             jnp.concatenate(channels, 1),
             target.segments,

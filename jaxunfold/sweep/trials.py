@@ -22,7 +22,11 @@ from jaxunfold.errors import InputError
 from jaxunfold.files import write_json
 from jaxunfold.sweep.space import Sweep
 
-SCHEMAS = {"generative": GenerativeConfig, "omnifold": ReweightingConfig, "ibu": ReweightingConfig}
+SCHEMAS: dict[str, Any] = {
+    "generative": GenerativeConfig,
+    "omnifold": ReweightingConfig,
+    "ibu": ReweightingConfig,
+}
 DONE, DIVERGED, FAILED = "done", "diverged", "failed"
 
 # The keys whose values are traced, for each method.
@@ -32,7 +36,7 @@ _TRACED = {
 }
 # Any other key changes what a stage's loss means, or does not show in it.
 _IN_THE_LOSS = re.compile(
-    r"(?P<stage>\w+)\.(schedule\.\w+|network\.\w+|components)"
+    r"(?P<stage>\w+)\.(schedule\.\w+|network\.\w+|components|neighbours)"
     r"|seed|precision|enriched_inputs|fourier_scale"
 )
 
@@ -94,7 +98,7 @@ class Trial(NamedTuple):
 def checked(settings: Mapping[str, Any]) -> Any:
     if (method := settings.get("method")) not in SCHEMAS:
         raise InputError(f"config.method = {method!r}: choose one of {', '.join(SCHEMAS)}.")
-    return validate(ConfigDict(settings), SCHEMAS[method])  # type: ignore[type-var]
+    return validate(ConfigDict(settings), SCHEMAS[method])
 
 
 def digest(content: Any) -> str:
