@@ -8,17 +8,15 @@ import jax
 import numpy as np
 import torch
 import torch_transformer as baseline
+from stages import with_pools
 from timing import median_seconds
 
 import jaxunfold
 from jaxunfold.batches import gather
-from jaxunfold.config.generative import GenerativeConfig, Solver
-from jaxunfold.config.loading import validate
+from jaxunfold.config.generative import Solver
 from jaxunfold.data.events import Events
 from jaxunfold.data.packing import Slots
-from jaxunfold.generative.equivariant import stage_types
 from jaxunfold.generative.features import Observed
-from jaxunfold.generative.scaling import Scalers
 from jaxunfold.training.devices import on_accelerator
 
 SAMPLES = ("zjets", "top")
@@ -38,10 +36,8 @@ class Contest:
         if not on_accelerator():
             config.constituents.schedule.batch_size = self.cpu_batch[name]
         self.events, self.batch_size = events, config.constituents.schedule.batch_size
-        self.stage = stage_types(self.word)[2](validate(config, GenerativeConfig), Scalers())
-        examples = self.examples(events)
-        self.stage.plan(examples)
-        self.pool = jax.device_put(self.stage.pool(examples, events.weights))
+        self.stage, (pool,) = with_pools(config, "constituents", events)
+        self.pool = jax.device_put(pool)
         params = self.stage.initial_params(self.pool, jax.random.key(0))
         # Heads start at zero, which would hide any difference between the networks.
         rng = np.random.default_rng(0)

@@ -88,6 +88,21 @@ def speed(data: Path | None) -> Outcome:
     return Outcome(rows, ratio if reached.any() else None, details)
 
 
+def replicas(data: Path | None) -> Outcome:
+    """A whole unfolding with 100 bootstraps beside its other replicas. Compilation counts."""
+    samples = load(data, "heavy_ion"), load(data, "heavy_ion_alt")
+    start = time.perf_counter()
+    result = jaxunfold.omnifold(
+        *samples, replicas={"data_bootstraps": 50, "simulation_bootstraps": 50}
+    )
+    row = {
+        "seconds": time.perf_counter() - start,
+        "replicas": sum(map(len, result.replicas.values())),
+        "iterations": result.metadata["iterations"],
+    }
+    return Outcome([row | score(samples[0], result.weights, samples[1])], None)
+
+
 def pairs(data: Path | None) -> dict[str, tuple[Events, Events]]:
     """Simulations and measurements on which the defaults should hold up."""
     simulation, measured = load(data, "heavy_ion"), load(data, "heavy_ion_alt")

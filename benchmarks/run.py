@@ -12,6 +12,10 @@ from jaxunfold import command
 BENCHMARKS = {
     "transformer-train": ("transformer_train", "run"),
     "sample": ("sampling", "run"),
+    "time-to-loss": ("time_to_loss", "run"),
+    "steps": ("steps", "run"),
+    "lgatr-steps": ("steps", "lgatr"),
+    "interfaces": ("interfaces", "run"),
     "observables": ("observables", "run"),
     "lgatr-agreement": ("lgatr_agreement", "run"),
     "lgatr-precision": ("lgatr_precision", "run"),
@@ -25,6 +29,7 @@ BENCHMARKS = {
     "omnifold": ("reweighting", "speed"),
     "omnifold-accuracy": ("reweighting", "accuracy"),
     "omnifold-coverage": ("reweighting", "coverage"),
+    "omnifold-replicas": ("reweighting", "replicas"),
     "omnifold-toy": ("reweighting", "measurement"),
     "ibu": ("reweighting", "ibu"),
     "read": ("reading", "run"),

@@ -1,5 +1,7 @@
 """The baseline: the constituent Transformer in plain PyTorch, on padded batches."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -123,6 +125,11 @@ class Training:
             torch._foreach_lerp_(self.momentum, gradients, 0.01)
             torch._foreach_lerp_(self.average, self.params, 1e-3)
         self.network.zero_grad()
+
+
+def training_steps(network: Transformer, buckets: list, steps: int = 1) -> Callable:
+    training = Training(network)
+    return lambda: ([training.step(buckets) for _ in range(steps)], wait())
 
 
 @torch.inference_mode()

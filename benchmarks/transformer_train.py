@@ -1,15 +1,14 @@
 """Training steps of the paper-size constituent Transformer against PyTorch."""
 
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import torch_transformer as baseline
 from contest import SAMPLES, Contest
+from stages import jets_a_step
 from timing import Outcome, load, median_seconds
 
 from jaxunfold.training.devices import on_accelerator
@@ -21,11 +20,7 @@ def compare(name: str, contest: Contest) -> dict:
     # Each dispatch of ours first faults its memory in, a cost that training spreads over 50 steps.
     steps, their_steps = (50, 50) if on_accelerator() else (10, 2)
 
-    def runner(network: baseline.Transformer, buckets: list, steps: int = 1) -> Callable:
-        training = baseline.Training(network)
-        return lambda: ([training.step(buckets) for _ in range(steps)], baseline.wait())
-
-    mode, theirs = contest.fastest(contest.events[: contest.batch_size], runner)
+    mode, theirs = contest.fastest(contest.events[: contest.batch_size], baseline.training_steps)
     schedule, pool = contest.stage.schedule, contest.pool
     dispatch = dispatcher(contest.stage.loss, schedule)
     state = jax.jit(partial(initial_state, schedule=schedule))(contest.params)
@@ -38,8 +33,7 @@ def compare(name: str, contest: Contest) -> dict:
     jax.block_until_ready(dispatch(jax.tree.map(jnp.copy, state), pool, jax.random.key(0), 1))
     first_step = time.perf_counter() - start
     seconds = median_seconds({"ours": ours, "theirs": theirs(their_steps)}, 3)
-    jets_per_row = [((s[0].rank == 0) & (s[0].jet >= 0)).sum(1).mean() for s in pool.shelves]
-    our_rate = steps * schedule.pieces * float(np.dot(pool.rows, jets_per_row)) / seconds["ours"]
+    our_rate = steps * jets_a_step(contest.stage, pool) / seconds["ours"]
     their_rate = their_steps * contest.batch_size / seconds["theirs"]
     return {
         "sample": name,

@@ -24,7 +24,9 @@ def _groups(leaves: list[Array]) -> dict[str, list[int]]:
 def _stacks(tree: Any) -> Stacks:
     leaves = jax.tree.leaves(tree)
     return {
-        name: jnp.concatenate([leaves[n].ravel() if name == "rest" else leaves[n][None] for n in ns])
+        name: jnp.concatenate(
+            [leaves[n].ravel() if name == "rest" else leaves[n][None] for n in ns]
+        )
         for name, ns in _groups(leaves).items()
     }
 
@@ -35,7 +37,7 @@ def _like(tree: Any, stacks: Stacks) -> Any:
         pieces = jax.lax.split(stacks[name].ravel(), [leaves[n].size for n in numbers])
         for number, piece in zip(numbers, pieces, strict=True):
             leaves[number] = piece.reshape(leaves[number].shape)
-    return structure.unflatten(leaves)
+    return jax.tree.unflatten(structure, leaves)
 
 
 def stacked(rule: optax.GradientTransformation) -> optax.GradientTransformation:
