@@ -53,6 +53,7 @@ class JetSettings(FlowSettings):
 class ConstituentSettings(FlowSettings):
     sum_to_jet: bool = True
     neighbours: bool = False
+    sharpen: bool = True
 
 
 class Split(Settings):

@@ -17,7 +17,7 @@ def preset(name: str, size: str, network: str | None) -> GenerativeConfig:
     settings = {"quick": _quick, "medium": _medium, "paper": _paper}[size](top)
     settings["network"] = network or "transformer"
     if settings["network"] == "transformer":
-        settings["constituents"]["neighbours"] = size != "paper"
+        settings["constituents"]["neighbours"] = size != "paper" and not top
     else:
         for stage, sizes in _PAPER_LGATR.items():
             if size == "paper":
@@ -126,5 +126,6 @@ def _paper(top: bool) -> dict[str, Any]:
             "schedule": lion,
             "solver": rk4,
             "sum_to_jet": False,
+            "sharpen": False,
         },
     }

@@ -11,17 +11,21 @@ from jaxunfold.batches import Examples
 from jaxunfold.config.generative import GenerativeConfig
 from jaxunfold.data.events import Events, Level
 from jaxunfold.errors import DivergenceError, InputError
-from jaxunfold.generative import summaries
+from jaxunfold.generative import sharpening, summaries
 from jaxunfold.generative.basis import Table
 from jaxunfold.generative.equivariant import stage_types
 from jaxunfold.generative.features import Observed, kinematics, log_counts
 from jaxunfold.generative.scaling import Scalers
+from jaxunfold.generative.shards import is_matched
 from jaxunfold.generative.stage import Identity
 from jaxunfold.physics.jets import Jets
 from jaxunfold.physics.kinematics import jet_momenta
 from jaxunfold.training.steps import Params
 
 MOST_CONSTITUENTS = 1000
+# Sharpening is fitted on one jet for this many that training drew, which costs about 8% of it.
+_TRAINING_JETS_A_FITTED_ONE = 150
+_FEWEST_FITTED_JETS = 100
 
 
 def _passing(level: Level) -> Jets:
@@ -86,6 +90,24 @@ class Chain:
 
     def examples(self, stage: Any, matched: Events) -> Examples:
         return stage.examples(Observed(matched.jets("reco")), Observed(matched.jets("part")))
+
+    def fit_sharpening(self, params: Params, validation: Events) -> float:
+        """From the constituent stage's samples, given the true multiplicity and jet."""
+        stage, radius = self.constituents, self.scalers.constants["radius"]
+        most = stage.schedule.steps * stage.schedule.batch_size // _TRAINING_JETS_A_FITTED_ONE
+        usable = np.flatnonzero(is_matched(validation) & (validation.weights > 0))
+        if (count := min(most, len(usable))) < _FEWEST_FITTED_JETS:
+            return 0.0
+        events = validation[usable[np.arange(count) * len(usable) // count]]
+        reco, part = Observed(events.jets("reco")), Observed(events.jets("part"))
+        identity = np.arange(2 * count, dtype=np.uint32).reshape(-1, 2)
+
+        def drawn(strength: float) -> Table:
+            sharpened, key = stage.sharpened(params, strength), jax.random.key(0)
+            jets = stage.sample(sharpened, reco, part.counts, part.momenta, identity, key)
+            return summaries.summarise(jets, radius)
+
+        return sharpening.fit(drawn, summaries.summarise(part.jets, radius), events.weights)
 
     def sample(
         self, params: Mapping[str, Params], measured: Level, identity: Identity, seed: int

@@ -1,5 +1,7 @@
 """Stage three: the constituents, relative to the jet, as a flow over one token each."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
@@ -66,6 +68,23 @@ class ConstituentStage(FlowStage):
         relative = self.scalers.restore_target("constituent target", drawn)
         jets = coordinates.absolute(relative, counts, jet, self.settings.core)
         return coordinates.summing_to(jets, jet) if self.settings.sum_to_jet else jets
+
+    @staticmethod
+    def sharpened(params: Params, strength: float) -> Params:
+        return params | {"sampling": {"sharpening": np.float32(strength)}}
+
+    def field(self, params: Params, batch: Batch) -> Callable[[Points, Array], Points]:
+        """Sharpening takes more noise out of the angles than the network sees, near t = 0."""
+        plain, angles = super().field(params, batch), np.float32([0, 1, 1])
+        if "sampling" not in params:
+            return plain
+
+        def sharper(x: Points, t: Array) -> Points:
+            velocity = plain(x, t)
+            noise = self.geometry(batch[0]).wrap(x + (1 - t) * velocity)
+            return velocity + params["sampling"]["sharpening"] * (1 - t) ** 8 * angles * noise
+
+        return sharper
 
     def scored_tokens(self, examples: Examples) -> np.ndarray:
         return examples.sides[0].counts - 1

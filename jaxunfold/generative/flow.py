@@ -5,6 +5,7 @@ angle. The network learns the velocity z − x, so sampling integrates from t = 
 """
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -119,10 +120,13 @@ class FlowStage(Stage):
         outputs = self.network.bind(params).decode(inputs, own, memory, other)
         return self.velocity(outputs, x, batch[0])
 
+    def field(self, params: Params, batch: Batch) -> Callable[[Points, Array], Points]:
+        """What the solver follows."""
+        return partial(self.evaluate, params, batch, self.remember(params, batch))
+
     def draw(self, params: Params, batch: Batch, keys: PRNGKeyArray) -> Points:
         geometry = self.geometry(batch[0])
         noise = geometry.noise(
             jax.vmap(lambda key: jax.random.normal(key, (self.dimensions,)))(keys)
         )
-        field = partial(self.evaluate, params, batch, self.remember(params, batch))
-        return geometry.wrap(solve(field, noise, self.settings.solver))
+        return geometry.wrap(solve(self.field(params, batch), noise, self.settings.solver))

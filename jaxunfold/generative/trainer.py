@@ -125,6 +125,12 @@ class Trainer:
                 data = stage_data(stage, shards, partial(chain.examples, stage))
                 params[stage.name], records[stage.name] = stage.train(*data, key, workdir)
                 del data  # Before the next stage's are made.
+        fitted = {}
+        if isinstance(chain, Chain) and config.constituents.sharpen:
+            fitted["sharpening"] = chain.fit_sharpening(params["constituents"], shards.validation)
+            params["constituents"] = chain.constituents.sharpened(
+                params["constituents"], fitted["sharpening"]
+            )
         samples = shards.first, shards.validation
         for (name, (_, kind)), key in zip(
             acceptance.CORRECTIONS.items(), (first, second), strict=True
@@ -139,6 +145,7 @@ class Trainer:
             "simulation": self.census,
             "corrections": corrections + ["negative_weights"] * self.signed,
             "loss_curves": {name: _curve(curve) for name, curve in records.items()},
+            **fitted,
         }
         return Sampler(chain, jax.device_put(params, jax.local_devices()[0])), record
 

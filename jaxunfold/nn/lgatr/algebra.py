@@ -33,7 +33,7 @@ _PAIRED = [
 ]
 _PLACES = {blade: (sign, place) for place, (sign, blade) in enumerate(_PAIRED)}
 
-STANDARD_INDEX = np.array([BLADES.index(blade) for _, blade in _PAIRED])
+STANDARD_INDEX = np.array([BLADES.index(blade) for _, blade in _PAIRED], np.int32)
 STANDARD_SIGN = np.array([sign for sign, _ in _PAIRED], np.int8)
 # The scalar part of reverse(x) · y is the sum of INNER_SIGN · x · y.
 INNER_SIGN = np.array([prod(METRIC[axis] for axis in blade) for _, blade in _PAIRED], np.int8)
