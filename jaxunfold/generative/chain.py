@@ -105,9 +105,9 @@ class Chain:
         def drawn(strength: float) -> Table:
             sharpened, key = stage.sharpened(params, strength), jax.random.key(0)
             jets = stage.sample(sharpened, reco, part.counts, part.momenta, identity, key)
-            return summaries.summarise(jets, radius)
+            return sharpening.substructure(jets, radius)
 
-        return sharpening.fit(drawn, summaries.summarise(part.jets, radius), events.weights)
+        return sharpening.fit(drawn, sharpening.substructure(part.jets, radius), events.weights)
 
     def sample(
         self, params: Mapping[str, Params], measured: Level, identity: Identity, seed: int

@@ -34,6 +34,8 @@ _JETS_A_ROW = 8  # In the jet stage, where a row for each would be too short to 
 class Equivariant(Stage):
     """Puts each measured token's four-momentum in front of the Transformer's values."""
 
+    tolerates_bfloat16 = False  # It would move the velocity by over 1%.
+
     def plan(self, *samples: Examples) -> None:
         """A token takes several times the Transformer's memory, and a row shape its compiling."""
         lengths = np.concatenate([examples.lengths for examples in samples])

@@ -10,9 +10,19 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxunfold.generative.basis import Table
+from jaxunfold.physics.jets import Jets
+from jaxunfold.physics.observables import observables
 
+_OBSERVABLES = (
+    *("tau1", "tau2", "tau3", "tau4", "tau5", "tau21", "tau32", "tau43"),
+    *("z_sd", "m_sd", "n_rsd", "theta_dyg", "kt_dyg"),
+)
 _TRIED = np.array([0, 0.75, 1.5])
 _EXPECTED = 0.5  # A prior's width, which keeps the noise of few jets from counting.
+
+
+def substructure(jets: Jets, radius: float) -> Table:
+    return np.nan_to_num(np.stack([*observables(jets, radius, _OBSERVABLES).values()]))
 
 
 def _moments(table: Table, truth: Table, weights: np.ndarray) -> Float[np.ndarray, " moments"]:

@@ -40,6 +40,7 @@ class Stage(ABC):
     """A conditional density over packed tokens. Its parameters are passed in, never held."""
 
     name: ClassVar[str]
+    tolerates_bfloat16: ClassVar[bool] = True
 
     def __init__(
         self, config: GenerativeConfig, scalers: Scalers, shapes: tuple[Shape, ...] = ()
@@ -47,7 +48,7 @@ class Stage(ABC):
         self.config, self.scalers, self.shapes = config, scalers, shapes
         self.settings = getattr(config, self.name)
         self.schedule = self.settings.schedule
-        self.dtype = compute_dtype(config.precision)
+        self.dtype = compute_dtype(config.precision, self.tolerates_bfloat16)
 
     @abstractmethod
     def init(self, key: PRNGKeyArray, batch: Batch) -> Params: ...

@@ -17,10 +17,12 @@ def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
-def compute_dtype(precision: str) -> DTypeLike:
-    """The type of a network's inner matrix products. `auto` is bfloat16 where that is fast."""
+def compute_dtype(precision: str, tolerant: bool) -> DTypeLike:
+    """The type of a network's inner matrix products. `auto` is bfloat16 where that is fast, if
+    the network is `tolerant` of it."""
     if precision == "auto":
         # NVIDIA GPUs before Ampere, such as Colab's T4, only emulate it.
         generation = getattr(jax.local_devices()[0], "compute_capability", "").split(".")[0]
-        return jnp.bfloat16 if on_accelerator() and generation not in ("6", "7") else jnp.float32
+        fast = on_accelerator() and generation not in ("6", "7")
+        return jnp.bfloat16 if fast and tolerant else jnp.float32
     return jnp.dtype(precision)

@@ -89,3 +89,12 @@ def test_the_papers_constituent_flow_does_not_see_a_turn_about_the_beam(zjets):
     first, turned = (loss(params, batch_of(stage, zjets[:3], turn), KEY) for turn in (0, 2))
     assert first.std() > 0.1
     np.testing.assert_allclose(turned, first, rtol=0.01, atol=1e-3)
+
+
+@pytest.mark.parametrize(("network", "dtype"), [("transformer", "bfloat16"), ("lgatr", "float32")])
+def test_only_the_transformer_takes_bfloat16_on_an_accelerator(monkeypatch, network, dtype):
+    monkeypatch.setattr("jaxunfold.training.devices.on_accelerator", lambda: True)
+    config = validate(f"top:{network}", GenerativeConfig)
+    assert {np.dtype(kind(config, Scalers()).dtype).name for kind in stage_types(network)} == {
+        dtype
+    }
