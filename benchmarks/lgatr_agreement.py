@@ -110,7 +110,7 @@ def compare(sizes: Sizes, case: Case, dtype: torch.dtype) -> dict:
     embed = Vectors.from_vectors if slim else Multivectors.from_blades
 
     def loss(weights: dict, tensors: list, scalars: list) -> tuple:
-        inputs = list(map(embed, tensors, scalars))
+        inputs = list(map(embed, tensors, scalars, strict=True))
         init = partial(case.ours.init, method=case.call)
         shapes = jax.eval_shape(init, jax.random.key(0), *inputs)["params"]
         params = jax.tree.map(lambda x, like: x.reshape(like.shape), weights, shapes)

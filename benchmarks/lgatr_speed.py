@@ -66,7 +66,7 @@ def _velocity(name: str, contest: Contest) -> dict:
     batches = jax.device_put(
         list(sweep(contest.examples(events), stage.shapes, stage.sweep_tokens))
     )
-    memories = [*map(jax.jit(stage.remember), [params] * len(batches), batches)]
+    memories = [*map(jax.jit(stage.remember), [params] * len(batches), batches, strict=True)]
     evaluate, t = jax.jit(stage.evaluate), np.float32(0.5)
 
     def ours() -> None:

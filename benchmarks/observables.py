@@ -77,7 +77,7 @@ def loop(jets: Jets, radius: float) -> dict[str, np.ndarray]:
     columns = (np.split(v.astype(float), jets.starts[1:]) for v in (jets.pt, jets.eta, jets.phi))
     rows = []
     for pt, eta, phi in zip(*columns, strict=True):
-        particles = list(map(fastjet.PtYPhiM, pt.tolist(), eta.tolist(), phi.tolist()))
+        particles = list(map(fastjet.PtYPhiM, pt.tolist(), eta.tolist(), phi.tolist(), strict=True))
         sequence = fastjet.ClusterSequence(particles, CAMBRIDGE)
         (jet,) = sequence.exclusive_jets(1)
         kinematics = jet.pt(), jet.eta(), jet.phi_std(), max(jet.m(), 0), len(particles)

@@ -45,7 +45,7 @@ def print_table(rows: list[dict]) -> None:
     lines = [columns, *([f"{c:.4g}" if isinstance(c, float) else str(c) for c in r] for r in cells)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+        print("  ".join(map(str.ljust, line, widths, strict=True)).rstrip())
 
 
 def main() -> None:

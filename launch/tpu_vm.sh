@@ -4,7 +4,7 @@
 #   launch/tpu_vm.sh NAME ZONE --config top:paper --workdir /mnt/shared/top
 #
 # With several hosts, the workdir and the inputs must be on a file system that all have mounted.
-# The VM needs Python 3.11 or later: name it in PYTHON if that is not python3.
+# The VM needs Python 3.14: name it in PYTHON if that is not python3.
 set -euo pipefail
 
 if (($# < 3)); then

@@ -40,7 +40,8 @@ def floor(bins: int, first_size: float, second_size: float) -> float:
 
 def compare(first: Histogram, second: Histogram) -> Distance:
     """Δ and its floor. Weight outside the bins counts as one more bin, and so does NaN."""
-    if len(first.axes) != len(second.axes) or not all(map(np.array_equal, first.axes, second.axes)):
+    alike = map(np.array_equal, first.axes, second.axes, strict=True)
+    if len(first.axes) != len(second.axes) or not all(alike):
         raise InputError("the histograms have different edges. Use the same bins.")
     filled = np.count_nonzero((first.cells != 0) | (second.cells != 0))
     return Distance(

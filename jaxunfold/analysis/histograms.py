@@ -27,7 +27,7 @@ Cells = Float[np.ndarray, " cells"]
 def checked_edges(bins: ArrayLike) -> Float[np.ndarray, " edges"]:
     try:
         edges = np.asarray(bins, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         edges = np.empty(0)
     if edges.ndim != 1 or len(edges) < 2 or not np.all(edges[1:] > edges[:-1]):
         raise InputError(f"bins = {bins!r}: give a number of bins, or two or more rising edges.")
@@ -184,7 +184,7 @@ class Histogram:
     @property
     def errors(self) -> Float[np.ndarray, "*bins"]:
         """The square root of the total variance, in the shape of `values`."""
-        return np.sqrt(sum(self.variances[family] for family in self.added_families))
+        return np.sqrt(np.sum([self.variances[family] for family in self.added_families], axis=0))
 
     def normalise(self, *, within_bins: bool = True) -> Self:
         """Shares of the weight in the bins, or else of all the weight. Zeros if there is none."""

@@ -6,7 +6,7 @@ import inspect
 import runpy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from ml_collections import ConfigDict
 from pydantic import ValidationError
@@ -20,8 +20,7 @@ METHODS = ("generative",)
 SIZES = ("quick", "medium", "paper")
 NETWORKS = ("transformer", "lgatr", "lgatr_slim")
 
-ConfigLike: TypeAlias = str | ConfigDict | Config
-Schema = TypeVar("Schema", bound=Config)
+type ConfigLike = str | ConfigDict | Config
 
 
 def get_config(spec: str) -> ConfigDict:
@@ -107,7 +106,7 @@ def _flag_value(text: str, current: object) -> object:
     return None if text.lower() in ("", "none") else text
 
 
-def validate(config: ConfigLike, schema: type[Schema]) -> Schema:
+def validate[Schema: Config](config: ConfigLike, schema: type[Schema]) -> Schema:
     """The frozen settings that the core works with."""
     if isinstance(config, str):
         config = get_config(config)

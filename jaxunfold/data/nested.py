@@ -1,6 +1,6 @@
 """One form for flat, padded and ragged columns, whichever library read them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -20,8 +20,6 @@ class Nested:
     values: Shaped[np.ndarray, " items"]
     counts: tuple[Int[np.ndarray, " lists"], ...] = ()
     padded: bool = False  # From a rectangular array, or one with None: lists may end in filling.
-    # Not a cached_property, whose lock in Python 3.11 would make the levels wait for each other.
-    _entries: list[np.ndarray] = field(default_factory=list, init=False)
 
     @classmethod
     def of(cls, column: Any) -> Self:
@@ -60,7 +58,8 @@ class Nested:
     def _shortest(self) -> float:
         return int(self.counts[-1].min()) if len(self.counts[-1]) else np.inf
 
-    def _transposed(self) -> list[np.ndarray]:
+    @cached_property
+    def _entries(self) -> list[np.ndarray]:
         """Lists of one length, entry by entry. In blocks, so that memory is read only once."""
         table = self.values.reshape(len(self.counts[-1]), -1)
         entries = [np.empty(len(table), table.dtype) for _ in range(table.shape[1])]
@@ -74,7 +73,7 @@ class Nested:
 
     def is_shaped_like(self, other: "Nested") -> bool:
         same = self.depth == other.depth and len(self.values) == len(other.values)
-        return same and all(map(np.array_equal, self.counts, other.counts))
+        return same and all(map(np.array_equal, self.counts, other.counts, strict=True))
 
     def component(self, index: int) -> Self:
         """Entry `index` of every innermost list."""
@@ -83,7 +82,6 @@ class Nested:
             raise InputError(f"there is no entry [{index}]: it holds {held}. Count from 0.")
         widths = self.counts[-1]
         if len(widths) and self._shortest * len(widths) == len(self.values):
-            self._entries[:] = self._entries or self._transposed()
             values = self._entries[index]
         else:
             values = self.values[np.cumsum(widths) - widths + index]

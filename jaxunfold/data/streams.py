@@ -1,15 +1,12 @@
 """Chunks of any sizes as chunks of one size."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
 
 from jaxunfold.data.batch import Batch
 from jaxunfold.data.events import Events
 
-Piece = TypeVar("Piece", Events, Batch)
 
-
-def evenly(pieces: Iterable[Piece], rows: int) -> Iterator[Piece]:
+def evenly[Piece: (Events, Batch)](pieces: Iterable[Piece], rows: int) -> Iterator[Piece]:
     """`rows` at a time; only the last may be shorter."""
     held: list[Piece] = []
     for piece in pieces:
@@ -24,5 +21,5 @@ def evenly(pieces: Iterable[Piece], rows: int) -> Iterator[Piece]:
         yield joined(held)
 
 
-def joined(pieces: Sequence[Piece]) -> Piece:
+def joined[Piece: (Events, Batch)](pieces: Sequence[Piece]) -> Piece:
     return pieces[0] if len(pieces) == 1 else pieces[0].concatenate(pieces)

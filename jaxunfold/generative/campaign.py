@@ -162,7 +162,9 @@ class Campaign:
                 return sampler.summarise(varied)
             return ours._replace(weights=varied.weights[reference_order(rows)])
 
-        return Reference(*map(sample, nominal, (self.trainer.sample, self.background), variation))
+        return Reference(
+            *map(sample, nominal, (self.trainer.sample, self.background), variation, strict=True)
+        )
 
 
 def _same_rows(events: Events, nominal: Events) -> bool:

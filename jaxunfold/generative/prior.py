@@ -157,8 +157,8 @@ class Removal:
 
             if raking.is_stale(logs[0], then):
                 weights = self._expected(truth, fakes), truth[0, :matched]
-                grams = map(raking.gram, (reco, paired), weights)
-                (at_reco, at_part), then = map(raking.inverse, grams, ridges), logs[0]
+                grams = map(raking.gram, (reco, paired), weights, strict=True)
+                (at_reco, at_part), then = map(raking.inverse, grams, ridges, strict=True), logs[0]
             # Data over simulation, less one. Bounded, since the step takes it for a logarithm.
             excess = np.clip((residual @ at_reco).astype(np.float32) @ reco[:, :seen], -1, 1)
             pulled = (truth[:, :matched] * excess[:, :matched]) @ paired.T

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import joblib
 import numpy as np
@@ -21,10 +20,8 @@ _CONSTITUENTS_A_WORKER = 250_000
 _MOST_WORKERS = 16
 _IDLE_SECONDS = 20
 
-Values = TypeVar("Values")
 
-
-def map_blocks(
+def map_blocks[Values](
     function: Callable[[Jets], Values], jets: Jets, constituents: int, costly: bool = True
 ) -> Iterator[tuple[Int[np.ndarray, " rows"], Values]]:
     """The rows of each of the `checked_blocks`, and `function` of it `in_float64`.
@@ -50,7 +47,7 @@ def map_blocks(
     return parallel(joblib.delayed(_with_rows)(function, *block) for block in blocks)
 
 
-def _with_rows(
+def _with_rows[Values](
     function: Callable[[Jets], Values], rows: Int[np.ndarray, " rows"], block: Jets
 ) -> tuple[Int[np.ndarray, " rows"], Values]:
     return rows, function(in_float64(block))

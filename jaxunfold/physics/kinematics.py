@@ -1,16 +1,14 @@
 """Angles and jet four-momenta."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxunfold.physics.jets import Jets
 
-Angle = TypeVar("Angle")
 
-
-def wrap(angle: Angle, period: Any = 2 * np.pi) -> Angle:
+def wrap[Angle](angle: Angle, period: Any = 2 * np.pi) -> Angle:
     """The same angle in [−period / 2, period / 2). Works on NumPy and JAX arrays alike."""
     return angle - period * ((angle + period / 2) // period)
 

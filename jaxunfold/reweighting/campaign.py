@@ -187,7 +187,9 @@ class Campaign:
     def _run_step(self) -> RunStep:
         """Compile, and meanwhile fill the tables with network inputs."""
         samples = self.samples
-        reco, part = map(self._with_jets, self._levels, ("reco", "part"), self._recipe.trainings)
+        reco, part = map(
+            self._with_jets, self._levels, ("reco", "part"), self._recipe.trainings, strict=True
+        )
         with ThreadPoolExecutor(2) as pool:
             filling = [
                 pool.submit(_filled, reco, self._scalers[0], samples.reco, samples.measured),

@@ -38,9 +38,7 @@ def plan(config: ReweightingConfig, samples: Samples, members: Sequence[Member])
     each = -(-len(members) // (chunks * devices))
     if on_accelerator() or devices > 1:
         return Layout(each * devices, 1)
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return Layout(each, min(cores, room // each))
+    return Layout(each, min(os.process_cpu_count() or 1, room // each))
 
 
 def check_memory(config: ReweightingConfig, samples: Samples, members: int) -> None:

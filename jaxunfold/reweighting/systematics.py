@@ -99,7 +99,7 @@ def _resolved(member: Any, simulation: Events, background: Events | None) -> Var
         member = Variation(member)
     elif not isinstance(member, Variation):
         member = Variation(_reweighted(simulation, member))
-    return Variation(*map(_on_nominal_rows, member, (simulation, background)))
+    return Variation(*map(_on_nominal_rows, member, (simulation, background), strict=True))
 
 
 def _on_nominal_rows(varied: Events | None, nominal: Events | None) -> Events | None:
@@ -143,7 +143,9 @@ def _varied_together(name: str, samples: Mapping[str, Events | None]) -> Iterato
             f"{len(columns[1])} in the background. Give both the same number."
         )
     for weights in zip(*columns, strict=True):
-        yield Variation(**dict(zip(held, map(_reweighted, held.values(), weights), strict=True)))
+        yield Variation(
+            **dict(zip(held, map(_reweighted, held.values(), weights, strict=True), strict=True))
+        )
 
 
 def _scaled(background: Events | None, text: str) -> Events:

@@ -88,7 +88,7 @@ class Unfolding(ABC):
         assert member.variation is not None
         samples = self.samples
         nominal = samples.simulation, samples.observed[1] if samples.has_background else None
-        if all(map(shares_rows, member.variation, nominal)):
+        if all(map(shares_rows, member.variation, nominal, strict=True)):
             samples.check(member.weights(samples, self.config.seed))
             self.members.append(member)
             return

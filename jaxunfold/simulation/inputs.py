@@ -47,7 +47,7 @@ def _lines(path: Path) -> Iterator[bytes]:
         try:
             for line in file:
                 yield line.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n") + b"\n"
-        except (EOFError, zlib.error, gzip.BadGzipFile):
+        except EOFError, zlib.error, gzip.BadGzipFile:
             raise InputError("the gzip file is cut short or damaged. Copy it again.") from None
 
 

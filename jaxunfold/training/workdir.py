@@ -36,7 +36,7 @@ def provenance(config: Config, checksums: Mapping[str, str]) -> dict[str, Any]:
 def read_manifest(workdir: Path) -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads((workdir / MANIFEST).read_text())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         manifest = {}
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise InputError(

@@ -22,6 +22,7 @@ COLLECTIVES = r"(all[-_]reduce|all[-_]gather|all[-_]to[-_]all|reduce[-_]scatter|
 
 def run(folder, devices, *flags_of_hosts):
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # Compiling is nearly all of the time.
     processes = [
         subprocess.Popen(
             [sys.executable, SCRIPT, folder, *flags],

@@ -3,14 +3,11 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
 
 from jaxunfold.analysis.labels import STAGE
 from jaxunfold.analysis.result import Result
 from jaxunfold.errors import InputError
 from jaxunfold.files import PathLike
-
-Format = TypeVar("Format")
 
 
 def published(result: Result) -> list[str]:
@@ -45,7 +42,7 @@ def distinct(names: Iterable[str]) -> list[str]:
     return list(given)
 
 
-def by_ending(path: PathLike, formats: dict[str, Format]) -> Format:
+def by_ending[Format](path: PathLike, formats: dict[str, Format]) -> Format:
     for ending, chosen in formats.items():
         if Path(path).name.lower().endswith(ending):
             return chosen

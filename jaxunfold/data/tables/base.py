@@ -38,7 +38,7 @@ def reading_as(kind: str) -> Iterator[None]:
     """Each library has its own errors for a damaged file, down to zlib's and KeyError."""
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except Exception as error:
         reason = str(error).strip().partition("\n")[0][:200] or type(error).__name__

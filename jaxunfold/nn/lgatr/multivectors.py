@@ -67,7 +67,7 @@ def _elements(groups: Groups) -> list[Float[Array, "*heads channels 1 tokens"]]:
 
 
 def _overlap(left: Groups, right: Groups) -> Float[Array, "*heads channels 1 tokens"]:
-    return reduce(jax.lax.add, map(jax.lax.mul, _elements(left), _elements(right)))
+    return reduce(jax.lax.add, map(jax.lax.mul, _elements(left), _elements(right), strict=True))
 
 
 # The gradients below are written out: XLA runs the automatic ones in several times as many passes.
@@ -88,7 +88,7 @@ def _normalise(groups: Groups) -> Groups:
 
 
 def _normalise_forward(groups: Groups) -> tuple[Groups, tuple]:
-    squares = map(inner, groups, groups, _METRIC)
+    squares = map(inner, groups, groups, _METRIC, strict=True)
     by_channel = reduce(jnp.add, (total(abs(square), -2) for square in squares))
     mean = total(by_channel, -3) / by_channel.shape[-3]
     factor = jax.lax.rsqrt(jnp.maximum(mean, _SMALLEST_NORM))
@@ -123,7 +123,7 @@ def _contract(roles: tuple[int, int, int], first: Groups, second: Groups) -> Gro
         i, j, k = (indices[role] for role in roles)
         term = jax.lax.mul(x[i], y[j])
         sums[k] = (jax.lax.add if sign > 0 else jax.lax.sub)(sums[k], term) if k in sums else term
-    places = np.split(np.arange(16), _STARTS)
+    places = (group.tolist() for group in np.split(np.arange(16), _STARTS))
     return tuple(jax.lax.concatenate([sums[k] for k in group], 1) for group in places)
 
 
