@@ -7,7 +7,6 @@ at detector level.
 import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -26,8 +25,8 @@ from jaxunfold.training.steps import Params, tuned
 
 # Where the data outweigh the simulation by more than this, it cannot stand in for them.
 SUPPORT_RATIO = 100.0
-# They nearly halve the time to compile, and these small kernels run no slower.
-_QUICK_ON_CPU: Any = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+# Quicker to compile, and these small kernels run no slower.
+_QUICK_ON_CPU: Any = {"xla_backend_optimization_level": 1}
 
 
 @dataclass(frozen=True)
@@ -151,8 +150,4 @@ def _compiling(
 
 
 def _compile(lowered: jax.stages.Lowered) -> Callable:
-    if not on_accelerator():
-        # These flags belong to XLA's version; one that lacks them compiles as usual.
-        with suppress(jax.errors.JaxRuntimeError):
-            return lowered.compile(_QUICK_ON_CPU)
-    return lowered.compile()
+    return lowered.compile(None if on_accelerator() else _QUICK_ON_CPU)
