@@ -17,7 +17,7 @@ from timing import Outcome, load, median_seconds
 from jaxunfold.batches import sweep
 from jaxunfold.nn.lgatr import Particles
 
-OUR_BATCHES = 4  # Of the baseline's size, so that the last rows of each shape weigh little.
+OUR_BATCHES = 8  # Of the baseline's size, so that the last rows of each shape weigh little.
 
 
 class LGATrContest(Contest):

@@ -35,6 +35,7 @@ class Equivariant(Stage):
     """Puts each measured token's four-momentum in front of the Transformer's values."""
 
     tolerates_bfloat16 = False  # It would move the velocity by over 1%.
+    cached_tokens = 768
 
     def plan(self, *samples: Examples) -> None:
         """A token takes several times the Transformer's memory, and a row shape its compiling."""

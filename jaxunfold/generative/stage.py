@@ -41,6 +41,7 @@ class Stage(ABC):
 
     name: ClassVar[str]
     tolerates_bfloat16: ClassVar[bool] = True
+    cached_tokens: ClassVar[int] = 2048  # As many as a CPU samples within its cache.
 
     def __init__(
         self, config: GenerativeConfig, scalers: Scalers, shapes: tuple[Shape, ...] = ()
@@ -118,7 +119,9 @@ class Stage(ABC):
     @property
     def sweep_tokens(self) -> int:
         """What one device samples at a time. Among many it is less, or most would be padding."""
-        return min(max(262_144 // mesh.size(), 4096), 65_536) if on_accelerator() else 2048
+        if not on_accelerator():
+            return self.cached_tokens
+        return min(max(262_144 // mesh.size(), 4096), 65_536)
 
     @cached_property
     def _draw_batch(self) -> Any:
