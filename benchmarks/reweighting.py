@@ -260,6 +260,7 @@ def _large_ibu() -> dict[str, float]:
 
 def ibu(data: Path | None) -> Outcome:
     """Four observables of 20 bins and a million events a sample, with 100 bootstraps."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+    # A spawned process would start from this one's peak.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as fresh:
         row = fresh.submit(_large_ibu).result()
     return Outcome([row], None, {"peak_gb": row["peak GB"]})

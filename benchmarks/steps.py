@@ -43,6 +43,7 @@ class Case:
         self.lowered = dispatcher(stage.loss, stage.schedule).lower(
             self.state, self.pool, self.key, 1
         )
+        self.pieces = stage.schedule.pieces
         self.row = {
             "sample": sample,
             "network": network,
@@ -56,6 +57,10 @@ class Case:
         start = time.perf_counter()
         self.dispatch = self.lowered.compile()
         self.row["compiling, s"] = time.perf_counter() - start
+        # XLA counts a loop's body once: one piece of one step, and one update of the weights.
+        costs = self.dispatch.cost_analysis()
+        self.row["GFLOP"] = self.pieces * costs["flops"] / 1e9
+        self.row["GB moved"] = self.pieces * costs["bytes accessed"] / 1e9
 
     def timed(self, steps: int) -> dict:
         def advance() -> None:
