@@ -1,9 +1,9 @@
 """How many members train together, on how many devices and threads, and in how much memory."""
 
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import joblib
 import psutil
 
 from jaxunfold.config.reweighting import ReweightingConfig
@@ -38,7 +38,7 @@ def plan(config: ReweightingConfig, samples: Samples, members: Sequence[Member])
     each = -(-len(members) // (chunks * devices))
     if on_accelerator() or devices > 1:
         return Layout(each * devices, 1)
-    return Layout(each, min(os.process_cpu_count() or 1, room // each))
+    return Layout(each, min(joblib.cpu_count(), room // each))
 
 
 def check_memory(config: ReweightingConfig, samples: Samples, members: int) -> None:
