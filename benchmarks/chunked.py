@@ -40,7 +40,7 @@ def train(path: Path) -> dict:
 
 
 def run(data: Path | None) -> Outcome:
-    spawn = multiprocessing.get_context("spawn")
+    spawn = multiprocessing.get_context("forkserver")
     with TemporaryDirectory() as folder:
         large = Path(folder, "large.h5")
         eventfile.write_chunks(large, [load(data, "zjets")] * 10)
