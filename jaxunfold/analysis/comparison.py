@@ -57,7 +57,7 @@ def _has(events: Events | None, level: str) -> bool:
 
 
 class Comparison:
-    """`truth`, `detector` and `prior` are None where there is none.
+    """`truth`, `detector`, `prior` and `calibrated` are None where there is none.
 
     `rows` are those of the inputs that a generative result came from, if it did.
 
@@ -90,10 +90,10 @@ class Comparison:
         self.detector = self._inputs if _has(self._inputs, "reco") else None
         if not reweighted and self.rows is None and _has(result, "reco"):
             self.detector = _measured_events(result)
-        self.prior = None
-        if "prior_weights" in result.extras:
-            weights = result.extras["prior_weights"]
-            self.prior = Result(part=result.part, weights=weights, radius=result.radius)
+        self.prior, self.calibrated = (
+            result.with_weights(result.extras[name]) if name in result.extras else None
+            for name in ("prior_weights", "calibrated_weights")
+        )
         self.paired = self.truth is not None and self.rows is not None
 
         if self.truth is None:

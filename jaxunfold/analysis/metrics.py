@@ -32,6 +32,9 @@ def examine(comparison: Comparison, name: str, edges: np.ndarray) -> Finding:
         for role in ("detector", "prior"):
             if role in histograms:
                 numbers[f"{role}_delta"] = closure.compare(histograms[role], truth).delta
+        if comparison.calibrated is not None:
+            calibrated = comparison.calibrated.histogram(name, edges)
+            numbers["calibrated_delta"] = closure.compare(calibrated, truth).delta
         numbers["delta_in_range"] = closure.delta(result.values, truth.values)
         numbers |= {"true_outside": truth.outside, "true_undefined": truth.undefined}
     else:

@@ -68,6 +68,12 @@ class Result(Events):
         """The families whose members are shifts from the nominal, and not random draws."""
         return set(self.metadata.get("systematics", ()))
 
+    def with_weights(self, weights: Float[np.ndarray, " rows"]) -> "Result":
+        """These rows under other weights, such as an earlier iteration's, without replicas."""
+        other = Result(self.part, self.reco, weights, self.radius, self.source)
+        vars(other)["_known"] = self._known  # Neither clusters what the other has.
+        return other
+
     def names(self, level: str = "part") -> list[str]:
         """The stored features, then what can be computed from the constituents."""
         stored = list(self.level(level).features)

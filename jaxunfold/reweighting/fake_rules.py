@@ -9,7 +9,6 @@ from jaxunfold.analysis import closure
 from jaxunfold.analysis.binning import table_edges
 from jaxunfold.analysis.result import Result
 from jaxunfold.config.reweighting import FakeRule
-from jaxunfold.reweighting.outputs import with_weights
 from jaxunfold.reweighting.replicas import CLOSURE, OTHER_RULE, Member
 
 WEIGHTS = "other_fake_rule_weights"
@@ -22,7 +21,7 @@ LABELS = {
 
 def attach(result: Result, rule: FakeRule, weights: Float[np.ndarray, " rows"]) -> Result:
     """Store the weights found with the rule other than `rule`, and how much they differ."""
-    other, other_rule = with_weights(result, weights), Member(OTHER_RULE, 0).fake_rule(rule)
+    other, other_rule = result.with_weights(weights), Member(OTHER_RULE, 0).fake_rule(rule)
     deltas = {}
     for name, values in result.level("part").features.items():
         edges = table_edges(name, values)

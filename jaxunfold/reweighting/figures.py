@@ -15,7 +15,6 @@ from jaxunfold.analysis.histograms import OUTSIDE, find_cells
 from jaxunfold.analysis.result import Result
 from jaxunfold.reweighting import fake_rules
 from jaxunfold.reweighting.fractions import fake_fraction, miss_fraction
-from jaxunfold.reweighting.outputs import with_weights
 
 Results = Callable[[str], Mapping[str, Result]]  # For an observable, the results by label.
 _PANELS = 3
@@ -143,11 +142,11 @@ def report_pages(result: Result, inputs: Result) -> Iterator[Figure]:
     both = [name for name in result.level("part").features if name in result.level("reco").features]
     names = sorted(both, key=lambda name: (*_PREFERRED, name).index(name))[:_PANELS]
     if names:
-        shown = {"Unfolded": result, "Prior": with_weights(result, result.extras["prior_weights"])}
+        shown = {"Unfolded": result, "Prior": result.with_weights(result.extras["prior_weights"])}
         yield fractions("Fakes and misses", names, lambda _: shown, inputs)
     about = result.metadata.get("fake_rules")
     if about and about["deltas"]:
-        other = with_weights(result, result.extras[fake_rules.WEIGHTS])
+        other = result.with_weights(result.extras[fake_rules.WEIGHTS])
         rules = {about["rule"]: result, about["other_rule"]: other}
         widest = sorted(about["deltas"], key=about["deltas"].get, reverse=True)[:_PANELS]
 

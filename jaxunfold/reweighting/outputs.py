@@ -100,8 +100,3 @@ def as_variation(result: Result) -> Result:
 def _share(weights: np.ndarray, some: np.ndarray, whole: np.ndarray) -> float:
     total = weights[whole].sum()
     return float(weights[some].sum() / total) if total else 0.0
-
-
-def with_weights(result: Result, weights: Float[np.ndarray, " rows"]) -> Result:
-    """The result's events under other weights, such as an earlier iteration's."""
-    return Result(part=result.part, reco=result.reco, weights=weights, radius=result.radius)

@@ -6,7 +6,6 @@ import pytest
 import jaxunfold
 from jaxunfold import Events, InputError, Level, Result
 from jaxunfold.data.samples import sample_path
-from jaxunfold.reweighting.outputs import with_weights
 
 EDGES = np.linspace(-1.5, 2, 8)
 
@@ -182,7 +181,7 @@ def test_the_stored_network_reweights_truth_events(pair, nominal, tmp_path):
     with pytest.raises(InputError, match="no observable 'x'"):
         jaxunfold.reweight(stored, {"y": [1.0]})
     with pytest.raises(InputError, match="no step II network"):
-        jaxunfold.reweight(with_weights(stored, stored.weights), pair[0])
+        jaxunfold.reweight(stored.with_weights(stored.weights), pair[0])
 
 
 def test_cuts_come_after_unfolding(toy, pair, nominal):
@@ -198,7 +197,7 @@ def test_the_defaults_do_not_drift_on_a_small_heavy_ion_sample(toy):
     result = jaxunfold.omnifold(simulation, measured, replicas=toy.small["replicas"])
     truth = Result.from_events(measured)
     assert result.total() == pytest.approx(truth.total(), rel=0.05)
-    prior = with_weights(result, result.extras["prior_weights"])
+    prior = result.with_weights(result.extras["prior_weights"])
     for name in ("n", "tau2"):
         before, after, true = (
             np.average(e.values(name)[e.part.passed], weights=e.weights[e.part.passed])

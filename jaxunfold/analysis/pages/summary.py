@@ -13,6 +13,7 @@ from jaxunfold.analysis.pages.table import Text, number
 _COLUMNS = {
     "delta": "Δ",
     "floor": "Floor",
+    "calibrated_delta": "Calibrated Δ",
     "prior_delta": "Prior Δ",
     "detector_delta": "Detector Δ",
     "correlation": "Correlation",
