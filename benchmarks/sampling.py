@@ -42,15 +42,13 @@ def speed(name: str, events: Events) -> dict:
     their_rate = len(few) / (time.perf_counter() - start)
 
     many = few[np.tile(np.arange(len(few)), OUR_SAMPLES)]
-    part = Observed(many.jets("part"))
+    outline = contest.stage.outline(Observed(many.jets("part")))
     identity = np.stack(np.divmod(np.arange(len(many), dtype=np.uint32), OUR_SAMPLES), 1)
 
     def ours() -> None:
         # From jets to jets: unlike the baseline's time, this includes coordinates and packing.
         reco = Observed(many.jets("reco"))
-        contest.stage.sample(
-            contest.params, reco, part.counts, part.momenta, identity, jax.random.key(0)
-        )
+        contest.stage.sample(contest.params, reco, outline, identity, jax.random.key(0))
 
     our_rate = len(many) / median_seconds({"ours": ours}, 1)["ours"]
     evaluations = 2 * contest.stage.settings.solver.steps

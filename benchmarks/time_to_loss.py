@@ -12,6 +12,7 @@ from stages import jets_a_step, with_pools
 from timing import Outcome, load, median_seconds
 
 import jaxunfold
+from jaxunfold.config.generative import Solver
 from jaxunfold.data.events import Events
 from jaxunfold.training.devices import on_accelerator
 from jaxunfold.training.loop import dispatcher, mean_loss
@@ -59,7 +60,9 @@ def run(data: Path | None) -> Outcome:
     samples = events[len(events) // 10 :], events[: len(events) // 10]
     paper = jaxunfold.get_config("zjets:paper")
     ours = jaxunfold.get_config("zjets:medium" if on_accelerator() else "zjets")
-    # One loss for both: the same coordinates, and the same density of times.
+    # One plain loss for both: the same coordinates, density of times and knowledge of the jet.
+    ours.jet.substructure = ()
+    ours.constituents.update(gaussian=False, hard_emphasis=0, solver=Solver().model_dump())
     paper.constituents.update(core=ours.constituents.core, solver=ours.constituents.solver)
     schedule = paper.constituents.schedule
     schedule.update({"steps": 2000} if on_accelerator() else {"steps": 800, "batch_size": 64})

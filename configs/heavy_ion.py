@@ -1,6 +1,6 @@
 """OmniFold-HI on jets in a heavy-ion background.
 
-Choose a size after a colon: configs/heavy_ion.py:quick (the default), :medium or :paper.
+Choose a size after a colon: configs/heavy_ion.py:quick (the default), :medium, :large or :paper.
 To make it your own, copy this file and set keys on `config`; docs/reweighting.md lists them.
 """
 

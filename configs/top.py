@@ -1,6 +1,6 @@
 """Generative unfolding of boosted top jets.
 
-Choose a size after a colon: configs/top.py:quick (the default), :medium or :paper,
+Choose a size after a colon: configs/top.py:quick (the default), :medium, :large or :paper,
 and a network: :transformer (the default), :lgatr or :lgatr_slim, as in :paper,lgatr.
 To make it your own, copy this file and set keys on `config`; docs/configs.md lists them.
 """

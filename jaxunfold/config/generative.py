@@ -2,9 +2,18 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from jaxunfold.config.schema import Config, Fraction, Schedule, Settings
+from jaxunfold.physics.observables import NAMES
 
 
 class Network(Settings):
@@ -48,10 +57,22 @@ class JetSettings(FlowSettings):
     pt_map: Literal["log", "arcsinh"] = "log"
     pt_offset: float | None = None
     pt_scale: PositiveFloat = 10.0
+    gaussian: bool = False
+    leading: NonNegativeInt = 0
+    substructure: tuple[str, ...] = ()
+
+    @field_validator("substructure")
+    @classmethod
+    def _are_observables(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if unknown := set(names) - set(NAMES):
+            raise ValueError(f"there is no {min(unknown)!r}. Choose from {', '.join(NAMES)}.")
+        return tuple(dict.fromkeys(names))
 
 
 class ConstituentSettings(FlowSettings):
     sum_to_jet: bool = True
+    gaussian: bool = False
+    hard_emphasis: NonNegativeFloat = 0.0
     neighbours: bool = False
     sharpen: bool = True
 

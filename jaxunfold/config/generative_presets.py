@@ -1,10 +1,14 @@
-"""The generative presets in their three sizes."""
+"""The generative presets in their four sizes."""
 
 from typing import Any
 
 from jaxunfold.config.generative import GenerativeConfig
 from jaxunfold.data.samples import sample_path
 
+_SUBSTRUCTURE = (
+    *("tau1", "tau21", "tau32", "tau43", "tau54", "tau21_wta", "tau32_wta", "tau43_wta"),
+    *("tau54_wta", "m_sd", "z_sd", "theta_dyg", "kt_dyg"),
+)
 _PAPER_LGATR = {
     "multiplicity": {"channels": 8, "width": 8},
     "jet": {"channels": 16, "width": 32, "cross_head_width": None},
@@ -14,7 +18,7 @@ _PAPER_LGATR = {
 
 def preset(name: str, size: str, network: str | None) -> GenerativeConfig:
     top = name == "top"
-    settings = {"quick": _quick, "medium": _medium, "paper": _paper}[size](top)
+    settings = {"quick": _quick, "medium": _medium, "large": _large, "paper": _paper}[size](top)
     settings["network"] = network or "transformer"
     if settings["network"] == "transformer":
         settings["constituents"]["neighbours"] = size != "paper" and not top
@@ -41,6 +45,13 @@ def _network(width: int, heads: int, encoder: int, **decoder: int) -> dict[str, 
     return {"width": width, "heads": heads, "encoder_blocks": encoder, **decoder}
 
 
+def _jet_network(top: bool, width: int, blocks: int) -> dict[str, int]:
+    """A top jet's stage sees no constituents, so its attention has nothing to choose from."""
+    if top:
+        return _network(width, 1, 0, decoder_blocks=blocks, cross_head_width=8)
+    return _network(width, 4, 1, decoder_blocks=blocks)
+
+
 def _schedule(steps: int, batch_size: int, learning_rate: float) -> dict[str, Any]:
     return {
         "steps": steps,
@@ -62,15 +73,21 @@ def _quick(top: bool) -> dict[str, Any]:
             "schedule": _schedule(1000 if top else 1500, 64 if top else 128, 5e-3),
         },
         "jet": {
-            "network": _network(32, 2, 1, decoder_blocks=2),
-            "schedule": _schedule(3000, 256, 5e-3),
+            "network": _jet_network(top, 64 if top else 48, 3),
+            "schedule": _schedule(5000, 256 if top else 192, 5e-3),
+            "leading": 0 if top else 11,
+            "substructure": _SUBSTRUCTURE,
             "solver": {"steps": 16},
             "core": 0.02,
+            "gaussian": True,
         },
         "constituents": {
             "network": _network(48, 2, 1, decoder_blocks=2),
             "schedule": _schedule(6000 if top else 10_000, 16 if top else 48, 5e-3),
             "core": 0.1 if top else 0.015,
+            "gaussian": True,
+            "hard_emphasis": 0.5 if top else 1,
+            "solver": {"warp": 2},
         },
     }
 
@@ -78,18 +95,36 @@ def _quick(top: bool) -> dict[str, Any]:
 def _medium(top: bool) -> dict[str, Any]:
     settings = _quick(top)
     settings["split"] = {"most_test_events": 6000 if top else 20_000}
-    settings["prior"] = {}
+    settings["prior"] = {"most_events": 12_000 if top else 60_000}
     settings["multiplicity"] |= {
         "network": _network(48, 2, 2),
         "schedule": _schedule(2000 if top else 4000, 64 if top else 128, 3e-3),
     }
     settings["jet"] |= {
-        "network": _network(48, 2, 1, decoder_blocks=3),
-        "schedule": _schedule(10_000, 256, 3e-3),
+        "network": _jet_network(top, 96 if top else 64, 3),
+        "schedule": _schedule(8000 if top else 12_000, 256, 3e-3),
     }
     settings["constituents"] |= {
         "network": _network(64, 4, 2, decoder_blocks=3),
-        "schedule": _schedule(24_000 if top else 40_000, 24 if top else 64, 3e-3),
+        "schedule": _schedule(18_000 if top else 32_000, 24 if top else 64, 3e-3),
+    }
+    return settings
+
+
+def _large(top: bool) -> dict[str, Any]:
+    settings = _medium(top)
+    settings["prior"] = {}
+    settings["multiplicity"] |= {
+        "network": _network(64, 2, 2),
+        "schedule": _schedule(4000, 256 if top else 512, 3e-3),
+    }
+    settings["jet"] |= {
+        "network": _jet_network(top, 128, 4),
+        "schedule": _schedule(20_000, 512 if top else 1024, 3e-3),
+    }
+    settings["constituents"] |= {
+        "network": _network(128, 4, 3, decoder_blocks=5),
+        "schedule": _schedule(40_000, 128 if top else 384, 2e-3),
     }
     return settings
 

@@ -17,7 +17,7 @@ from jaxunfold.errors import InputError, located
 # Each method's METHOD_presets module has `preset(name, size, network) -> Config`.
 PRESETS = {"top": "generative", "zjets": "generative", "heavy_ion": "reweighting"}
 METHODS = ("generative",)
-SIZES = ("quick", "medium", "paper")
+SIZES = ("quick", "medium", "large", "paper")
 NETWORKS = ("transformer", "lgatr", "lgatr_slim")
 
 type ConfigLike = str | ConfigDict | Config

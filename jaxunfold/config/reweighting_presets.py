@@ -19,6 +19,7 @@ _LARGE_ENCODER = {"width": 64, "channels": 8, "heads": 4, "encoder_blocks": 3}
 _SIZES: dict[str, dict[str, Any]] = {
     "quick": {},
     "medium": {"replicas": {"seeds": 16, "data_bootstraps": 50, "simulation_bootstraps": 50}},
+    "large": {"replicas": {"seeds": 32, "data_bootstraps": 100, "simulation_bootstraps": 100}},
     "paper": {
         "iterations": 5,
         "network": {"hidden": (200, 200), "activation": "relu", "decorrelate": False},
@@ -44,13 +45,14 @@ _ON_CONSTITUENTS: dict[str, dict[str, Any]] = {
         "replicas": {"seeds": 4, "data_bootstraps": 6, "simulation_bootstraps": 6},
         "validation": {"toys": 8},
     },
-    "paper": {
+    "large": {
         "network": {"hidden": (64, 64), "encoder": _LARGE_ENCODER},
         "step1": {**_ENCODER_TRAINING, "steps": 8000, "max_passes": 4, **_FIRST_STEP},
         "step2": {**_ENCODER_TRAINING, "steps": 4000, "max_passes": 4},
         "memory_gb": 16,
     },
 }
+_ON_CONSTITUENTS["paper"] = _ON_CONSTITUENTS["large"]  # The paper has no such network.
 
 
 def preset(name: str, size: str, network: str | None) -> ReweightingConfig:

@@ -23,7 +23,7 @@ from jaxunfold.physics.kinematics import jet_momenta
 from jaxunfold.training.steps import Params
 
 MOST_CONSTITUENTS = 1000
-# Sharpening is fitted on one jet for this many that training drew, which costs about 8% of it.
+# Sharpening is fitted on one jet for this many that training drew, at about 15% of its cost.
 _TRAINING_JETS_A_FITTED_ONE = 150
 _FEWEST_FITTED_JETS = 100
 
@@ -91,20 +91,21 @@ class Chain:
     def examples(self, stage: Any, matched: Events) -> Examples:
         return stage.examples(Observed(matched.jets("reco")), Observed(matched.jets("part")))
 
-    def fit_sharpening(self, params: Params, validation: Events) -> float:
-        """From the constituent stage's samples, given the true multiplicity and jet."""
+    def fit_sharpening(self, params: Params, validation: Events) -> sharpening.Strengths:
+        """From the constituent stage's samples, given the true outline."""
         stage, radius = self.constituents, self.scalers.constants["radius"]
         most = stage.schedule.steps * stage.schedule.batch_size // _TRAINING_JETS_A_FITTED_ONE
         usable = np.flatnonzero(is_matched(validation) & (validation.weights > 0))
         if (count := min(most, len(usable))) < _FEWEST_FITTED_JETS:
-            return 0.0
+            return sharpening.NONE
         events = validation[usable[np.arange(count) * len(usable) // count]]
         reco, part = Observed(events.jets("reco")), Observed(events.jets("part"))
         identity = np.arange(2 * count, dtype=np.uint32).reshape(-1, 2)
+        outline = stage.outline(part)
 
-        def drawn(strength: float) -> Table:
-            sharpened, key = stage.sharpened(params, strength), jax.random.key(0)
-            jets = stage.sample(sharpened, reco, part.counts, part.momenta, identity, key)
+        def drawn(strengths: sharpening.Strengths) -> Table:
+            sharpened, key = stage.sharpened(params, strengths), jax.random.key(0)
+            jets = stage.sample(sharpened, reco, outline, identity, key)
             return sharpening.substructure(jets, radius)
 
         return sharpening.fit(drawn, sharpening.substructure(part.jets, radius), events.weights)
@@ -121,10 +122,9 @@ class Chain:
                 f"the multiplicity stage drew {counts.max()} constituents for row "
                 f"{identity[counts.argmax(), 0]}. Train on a simulation that covers such jets."
             )
-        jet = self.jet.sample(params["jet"], reco, counts, identity, keys[1])
-        drawn = self.constituents.sample(
-            params["constituents"], reco, counts, jet, identity, keys[2]
-        )
+        outline = self.jet.sample(params["jet"], reco, counts, identity, keys[1])
+        drawn = self.constituents.sample(params["constituents"], reco, outline, identity, keys[2])
         columns = (column.astype(np.float32) for column in (drawn.pt, drawn.eta, drawn.phi))
         jets = Jets(counts, *columns).by_falling_pt()
-        return Level(jets, {f"stage_{name}": values for name, values in jet._asdict().items()})
+        jet = outline.momenta._asdict()
+        return Level(jets, {f"stage_{name}": values for name, values in jet.items()})

@@ -1,20 +1,23 @@
 """Stage three: the constituents, relative to the jet, as a flow over one token each."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxunfold.batches import Batch, Examples, Side, Tokens
-from jaxunfold.generative import neighbours
+from jaxunfold.generative import neighbours, sharpening
 from jaxunfold.generative.features import Observed, kinematics, log_counts
 from jaxunfold.generative.flow import FlowStage, Geometry, Points
+from jaxunfold.generative.gaussian import Angles
+from jaxunfold.generative.outline import Outline
 from jaxunfold.generative.stage import Identity
 from jaxunfold.nn.embeddings import sinusoidal
 from jaxunfold.physics import coordinates
+from jaxunfold.physics.balancing import has_edge, summing_to
 from jaxunfold.physics.jets import Jets
-from jaxunfold.physics.kinematics import Momenta
 from jaxunfold.training.steps import Params
 
 
@@ -27,21 +30,41 @@ class ConstituentStage(FlowStage):
     name = "constituents"
     dimensions = 3
 
+    def outline(self, part: Observed) -> Outline:
+        return Outline.of(part, self.config.jet.substructure, self.scalers)
+
     def examples(self, reco: Observed, part: Observed) -> Examples:
         relative = coordinates.relative(part.jets, part.momenta, self.settings.core)
-        target = self.scalers.standardise_target("constituent target", relative)
-        return self._examples(reco, part.counts, part.momenta, target)
+        if self.settings.gaussian and self.settings.core and self._angles is None:
+            self.scalers.fitted["angles"] = Angles.fit(relative)
+        if self.settings.sum_to_jet and "edge" not in self.scalers.fitted:
+            radius = self.scalers.constants["radius"]
+            self.scalers.fitted["edge"] = has_edge(part.jets, part.momenta, radius)
+        target = self.scalers.standardise_target("constituent target", self._mapped(relative))
+        return self._examples(reco, self.outline(part), target)
 
-    def _examples(
-        self, reco: Observed, counts: np.ndarray, jet: Momenta, target: np.ndarray
-    ) -> Examples:
+    @property
+    def _angles(self) -> Angles | None:
+        return Angles(*knots) if (knots := self.scalers.fitted.get("angles")) else None
+
+    def _mapped(self, relative: np.ndarray) -> np.ndarray:
+        return self._angles.forward(relative) if self._angles else relative
+
+    def _relative(self, x: Any) -> Any:
+        """From the flow's points back to `coordinates.relative`."""
+        mapped = self.scalers.restore_target("constituent target", x)
+        return self._angles.inverse(mapped) if self._angles else mapped
+
+    def _examples(self, reco: Observed, outline: Outline, target: np.ndarray) -> Examples:
         scale, core = self.scalers.standardise, self.settings.core
+        counts, jet, substructure = outline
         views = [
             scale("constituent condition", coordinates.relative(reco.jets, reco.momenta, core))
         ]
         if self.config.enriched_inputs:
             # In the target's own frame, a well measured constituent only has to be copied.
-            views.append(scale("constituent target", coordinates.relative(reco.jets, jet, core)))
+            relative = coordinates.relative(reco.jets, jet, core)
+            views.append(scale("constituent target", self._mapped(relative)))
         sides = _with_jet_token(target, counts), _with_jet_token(np.hstack(views), reco.counts)
         per_jet = {
             "counts": scale("counts", log_counts(counts, reco.counts)),
@@ -49,6 +72,7 @@ class ConstituentStage(FlowStage):
             "jets": np.stack(
                 [scale("part jet", kinematics(jet)), scale("reco jet", kinematics(reco.momenta))], 1
             ),
+            "substructure": substructure.astype(np.float32),
         }
         return Examples(sides, per_jet)
 
@@ -56,25 +80,32 @@ class ConstituentStage(FlowStage):
         self,
         params: Params,
         reco: Observed,
-        counts: np.ndarray,
-        jet: Momenta,
+        outline: Outline,
         identity: Identity,
         key: PRNGKeyArray,
     ) -> Jets:
-        examples = self._examples(reco, counts, jet, np.zeros((counts.sum(), self.dimensions)))
+        counts, jet, _ = outline
+        examples = self._examples(reco, outline, np.zeros((counts.sum(), self.dimensions)))
         drawn = np.delete(
             self.generate(params, examples, identity, key), examples.sides[0].starts, 0
         )
-        relative = self.scalers.restore_target("constituent target", drawn)
-        jets = coordinates.absolute(relative, counts, jet, self.settings.core)
-        return coordinates.summing_to(jets, jet) if self.settings.sum_to_jet else jets
+        jets = coordinates.absolute(self._relative(drawn), counts, jet, self.settings.core)
+        if not self.settings.sum_to_jet:
+            return jets
+        edge = self.scalers.constants["radius"] if self.scalers.fitted.get("edge") else np.inf
+        return summing_to(jets, jet, edge)
+
+    def token_loss(self, params: Params, batch: Batch, key: PRNGKeyArray) -> Array:
+        """A weight that depends on the rank alone leaves the best velocity as it is."""
+        emphasis = (12 / (batch[0].rank + 3)) ** self.settings.hard_emphasis
+        return super().token_loss(params, batch, key) * emphasis
 
     @staticmethod
-    def sharpened(params: Params, strength: float) -> Params:
-        return params | {"sampling": {"sharpening": np.float32(strength)}}
+    def sharpened(params: Params, strengths: sharpening.Strengths) -> Params:
+        return params | {"sampling": {"sharpening": strengths.astype(np.float32)}}
 
     def field(self, params: Params, batch: Batch) -> Callable[[Points, Array], Points]:
-        """Sharpening takes more noise out of the angles than the network sees, near t = 0."""
+        """Sharpening takes more noise out of the angles than the network sees."""
         plain, angles = super().field(params, batch), np.float32([0, 1, 1])
         if "sampling" not in params:
             return plain
@@ -82,7 +113,8 @@ class ConstituentStage(FlowStage):
         def sharper(x: Points, t: Array) -> Points:
             velocity = plain(x, t)
             noise = self.geometry(batch[0]).wrap(x + (1 - t) * velocity)
-            return velocity + params["sampling"]["sharpening"] * (1 - t) ** 8 * angles * noise
+            gain = sharpening.gain(params["sampling"]["sharpening"], (x - t * velocity)[:, 0], t)
+            return velocity + gain[:, None] * angles * noise
 
         return sharper
 
@@ -107,7 +139,10 @@ class ConstituentStage(FlowStage):
                 jnp.log1p(-share),
                 jnp.log1p(rank) - 2,
             ]
-        return channels + self.count_channels(tokens)
+        return channels + self._jet_channels(tokens)
+
+    def _jet_channels(self, tokens: Tokens) -> list[Array]:
+        return [*self.count_channels(tokens), tokens.per_jet["substructure"]]
 
     def target_channels(self, x: Points, target: Tokens) -> list[Array]:
         return self._channels(x, target, 0)

@@ -33,6 +33,7 @@ class Plan(NamedTuple):
     replicas: Replicas | None = None
     history: bool = False
     seed: int = 0
+    calibrate_apart: bool = False  # If no weight is corrected, store the calibrated ones too.
 
 
 @dataclass(frozen=True)

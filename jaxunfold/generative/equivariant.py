@@ -17,6 +17,7 @@ from jaxunfold.generative.features import Observed
 from jaxunfold.generative.flow import FlowStage, Points
 from jaxunfold.generative.jets import JetStage
 from jaxunfold.generative.multiplicity import MultiplicityStage
+from jaxunfold.generative.outline import Outline
 from jaxunfold.generative.stage import Stage
 from jaxunfold.nn.embeddings import sinusoidal
 from jaxunfold.nn.lgatr import Particles
@@ -132,8 +133,11 @@ class EquivariantFlow(Equivariant, FlowStage):
 class EquivariantJet(EquivariantFlow, JetStage):
     """The jet is one token, not four."""
 
-    dimensions = 4
     scaler = "jet target"
+
+    @property
+    def dimensions(self) -> int:  # type: ignore[override]
+        return self.columns
 
     def _examples(self, reco: Observed, counts: np.ndarray, target: np.ndarray) -> Examples:
         (generated, condition), per_jet = super()._examples(reco, counts, target)
@@ -149,26 +153,22 @@ class EquivariantJet(EquivariantFlow, JetStage):
 
     def _channels(self, x: Points, tokens: Tokens, scaler: str) -> list[Array]:
         # An absolute φ is left to the four-momentum, where it breaks no symmetry and has no seam.
-        offset = self.settings.core and scaler == self.scaler
-        channels = [x if offset else x[:, np.array([0, 1, 3])], *self.count_channels(tokens)]
-        return [*channels, tokens.per_jet["jet"]] if self.config.enriched_inputs else channels
+        return self._whole(x, tokens, scaler)
 
 
 class EquivariantConstituents(EquivariantFlow, ConstituentStage):
     scaler = "constituent target"
 
-    def _examples(
-        self, reco: Observed, counts: np.ndarray, jet: Momenta, target: np.ndarray
-    ) -> Examples:
-        (generated, condition), per_jet = super()._examples(reco, counts, jet, target)
+    def _examples(self, reco: Observed, outline: Outline, target: np.ndarray) -> Examples:
+        (generated, condition), per_jet = super()._examples(reco, outline, target)
         momenta = coordinates.cartesian(reco.jets.pt, reco.jets.eta, reco.jets.phi)
         momenta = np.insert(momenta, reco.jets.starts, coordinates.cartesian(*reco.momenta), 0)
-        frame = np.stack(jet, 1).astype(np.float32)
+        frame = np.stack(outline.momenta, 1).astype(np.float32)
         sides = generated, self._with_momenta(condition, momenta, reco)
         return Examples(sides, per_jet | {"frame": frame})
 
     def momenta(self, x: Any, target: Tokens) -> Momenta:
-        relative, jet = self.scalers.restore_target(self.scaler, x), self._frame(target)
+        relative, jet = self._relative(x), self._frame(target)
         particle = Momenta(*coordinates.in_frame(relative, jet, self.settings.core), 0 * jet.m)
         return jax.tree.map(partial(jnp.where, target.rank == 0), jet, particle)
 
@@ -176,7 +176,7 @@ class EquivariantConstituents(EquivariantFlow, ConstituentStage):
         if self.config.enriched_inputs:
             return super()._channels(x, tokens, level)
         is_jet = (tokens.rank[:, None] == 0).astype(jnp.float32)
-        return [x[:, :2], is_jet, sinusoidal(tokens.rank), *self.count_channels(tokens)]
+        return [x[:, :2], is_jet, sinusoidal(tokens.rank), *self._jet_channels(tokens)]
 
 
 def stage_types(

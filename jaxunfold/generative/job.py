@@ -86,7 +86,9 @@ def _unfold(config: GenerativeConfig, model: Model, measured: Chunked, output: P
     if config.data.measured is None:
         # Held-out events follow the prior and hold no background: they test the networks alone.
         model, iterations = model.with_background(None), iterations or 0
-    prepared = model.prepare(measured, config.seed, config.samples, iterations, history=True)
+    prepared = model.prepare(
+        measured, config.seed, config.samples, iterations, history=True, calibrate_apart=True
+    )
     extras = {"input_rows": np.concatenate([rows for _, rows in measured])}
     if count := prepared.nominal.bootstraps:
         size = len(extras["input_rows"])

@@ -135,6 +135,7 @@ class Model(Sampler):
         samples: int,
         iterations: int | None = None,
         history: bool = False,
+        calibrate_apart: bool = False,
     ) -> "Run":
         """Check the events and remove the prior: all that comes before sampling."""
         if samples < 1:
@@ -146,7 +147,7 @@ class Model(Sampler):
         config = self.chain.config
         rule = None if config.fakes == "auto" else config.fakes
         iterations = config.iterations if iterations is None else iterations
-        plan = Plan(iterations, rule, config.replicas, history, seed)
+        plan = Plan(iterations, rule, config.replicas, history, seed, calibrate_apart)
         tally = Tally.of(self.chain, measured)
         unfolding = Unfolding(self, self.references, measured, tally, plan, bool(self.members))
         inputs = {**self.metadata["inputs"], "measured": measured.summary.checksum}

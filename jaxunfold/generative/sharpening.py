@@ -1,13 +1,14 @@
 """How much to sharpen the constituent flow, fitted on the validation jets.
 
 A network that has not converged averages over the places that it cannot tell apart, so its prongs
-come out too wide. The fit is one number, and it falls to zero as the network improves.
+come out too wide. The fit has four strengths, which fall to zero as the network improves.
 """
 
 from collections.abc import Callable
 
+import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from jaxunfold.generative.basis import Table
 from jaxunfold.physics.jets import Jets
@@ -15,10 +16,26 @@ from jaxunfold.physics.observables import observables
 
 _OBSERVABLES = (
     *("tau1", "tau2", "tau3", "tau4", "tau5", "tau21", "tau32", "tau43"),
+    *("tau54", "tau21_wta", "tau32_wta", "tau43_wta", "tau54_wta"),
     *("z_sd", "m_sd", "n_rsd", "theta_dyg", "kt_dyg"),
 )
-_TRIED = np.array([0, 0.75, 1.5])
-_EXPECTED = 0.5  # A prior's width, which keeps the noise of few jets from counting.
+_POWERS = np.array([2, 8])
+_HARD = 0.75  # In standardised log pT.
+# The size of each strength: its trial step, and a prior's width against the noise of few jets.
+_UNITS = np.array([0.25, 0.25, 0.75, 0.75])
+_MOST_UNITS = 4
+_DEGREE = 4
+
+Strengths = Float[np.ndarray, "4"]
+NONE = np.zeros(len(_UNITS))
+
+
+def gain(
+    strengths: Strengths, log_pt: Float[Array, " tokens"], t: Array
+) -> Float[Array, " tokens"]:
+    """Soft and hard constituents have a strength for most of the path, and one for its end."""
+    soft, hard = (1 - t) ** _POWERS @ strengths.reshape(2, 2)
+    return soft + (hard - soft) * jax.nn.sigmoid(2 * (log_pt - _HARD))
 
 
 def substructure(jets: Jets, radius: float) -> Table:
@@ -26,7 +43,7 @@ def substructure(jets: Jets, radius: float) -> Table:
 
 
 def _moments(table: Table, truth: Table, weights: np.ndarray) -> Float[np.ndarray, " moments"]:
-    """The location and width of each observable, on the scale of the truth's ranks.
+    """Each observable's location, width and finer shape, on the scale of the truth's ranks.
 
     For a sample like the truth, each has the variance of a mean of standard normals.
     """
@@ -34,18 +51,28 @@ def _moments(table: Table, truth: Table, weights: np.ndarray) -> Float[np.ndarra
         (np.searchsorted(true, values) + np.searchsorted(true, values, "right")) / len(true) - 1
         for values, true in zip(table, np.sort(truth), strict=True)
     ]
-    terms = np.vstack([3**0.5 * np.array(ranks), 11.25**0.5 * np.square(ranks)])
-    return terms @ weights / weights.sum()
-
-
-def fit(drawn: Callable[[float], Table], truth: Table, weights: np.ndarray) -> float:
-    """The strength at which the `drawn` observables are distributed most like the true ones."""
-    wanted = _moments(truth, truth, weights)
-    misses = [_moments(drawn(strength), truth, weights) - wanted for strength in _TRIED]
-    strengths = np.linspace(0, _TRIED[-1], 31)
-    between = np.polynomial.polynomial.polyval(
-        strengths, np.polynomial.polynomial.polyfit(_TRIED, misses, 2)
+    terms = np.polynomial.legendre.legvander(ranks, _DEGREE) * np.sqrt(
+        2 * np.arange(_DEGREE + 1) + 1
     )
-    events = weights.sum() ** 2 / (weights @ weights)
-    chi_squared = events * np.square(between).sum(0) + (strengths / _EXPECTED) ** 2
-    return float(strengths[chi_squared.argmin()])
+    return np.average(terms[..., 1:], 1, weights).ravel()
+
+
+def fit(drawn: Callable[[Strengths], Table], truth: Table, weights: np.ndarray) -> Strengths:
+    """The strengths at which the `drawn` observables are distributed most like the true ones.
+
+    Two Gauss-Newton steps, which share the slopes at zero.
+    """
+    wanted, events = _moments(truth, truth, weights), weights.sum() ** 2 / (weights @ weights)
+
+    def pulls(units: np.ndarray) -> np.ndarray:
+        return events**0.5 * (_moments(drawn(units * _UNITS), truth, weights) - wanted)
+
+    start, identity = pulls(NONE), np.eye(len(_UNITS))
+    slopes = np.stack([pulls(step) - start for step in identity])
+
+    def improved(units: np.ndarray, left: np.ndarray) -> np.ndarray:
+        step = np.linalg.solve(slopes @ slopes.T + identity, slopes @ left + units)
+        return np.clip(units - step, -_MOST_UNITS, _MOST_UNITS)
+
+    first = improved(NONE, start)
+    return improved(first, pulls(first)) * _UNITS

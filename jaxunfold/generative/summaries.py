@@ -8,7 +8,8 @@ from jaxunfold.physics.observables import observables
 
 OBSERVABLES = (
     *("pt", "eta", "phi", "m", "n"),
-    *("tau1", "tau2", "tau3", "tau21", "tau32"),
+    *("tau1", "tau2", "tau3", "tau21", "tau32", "tau43", "tau54"),
+    *("tau21_wta", "tau32_wta", "tau43_wta", "tau54_wta"),
     *("z_sd", "m_sd", "n_rsd", "theta_dyg", "kt_dyg"),
 )
 _SOFT_SHARE = 0.005  # Of the jet's pT: about 1 GeV, below which a detector loses most particles.

@@ -127,10 +127,9 @@ class Trainer:
                 del data  # Before the next stage's are made.
         fitted = {}
         if isinstance(chain, Chain) and config.constituents.sharpen:
-            fitted["sharpening"] = chain.fit_sharpening(params["constituents"], shards.validation)
-            params["constituents"] = chain.constituents.sharpened(
-                params["constituents"], fitted["sharpening"]
-            )
+            strengths = chain.fit_sharpening(params["constituents"], shards.validation)
+            params["constituents"] = chain.constituents.sharpened(params["constituents"], strengths)
+            fitted["sharpening"] = strengths.tolist()
         samples = shards.first, shards.validation
         for (name, (_, kind)), key in zip(
             acceptance.CORRECTIONS.items(), (first, second), strict=True

@@ -26,7 +26,7 @@ from jaxunfold.generative.tables import TableChain
 from jaxunfold.reweighting.replicas import DATA, SEED, replica_stream
 from jaxunfold.training.progress import progress_bar
 
-_UNITERATED = "/uniterated"
+_UNITERATED, _CALIBRATED = "/uniterated", "/calibrated"
 _SPOOL_BYTES = 2**27
 
 Families = dict[str, np.ndarray]  # Weights, [members, rows].
@@ -97,8 +97,25 @@ class Unfolding:
         self.bootstraps, self.unsupported = 0, 0.0
         self.too_few = plan.iterations != 0 and not notes.enough(self.events, simulation)
         self._compared = background is not None or len(references) > 1 or rivals
+        self._calibration: Correction | None = None
         if tally.total and (self._compared or (plan.iterations != 0 and not self.too_few)):
             self._fit(references)
+        elif plan.calibrate_apart and notes.enough(self.events, simulation):
+            self.corrector = Corrector(references, np.inf, tally.total)
+            self._calibration = self.corrector.fit(self._sums()[0], Plan(0, plan.rule))
+
+    def _sums(self) -> tuple[np.ndarray, float]:
+        """What the corrector needs of the measured events, and the weight that it leaves out."""
+        log.info("Comparing %d events with the simulation.", self.tally.passed)
+        sums, unsupported = np.zeros(1), 0.0
+        for chunk, _, weights in self._pieces():
+            reco = chunk.level("reco")
+            table, weights = self.sampler.chain.summarise("reco", reco), weights[:, reco.passed]
+            sums = sums + self.corrector.sums(
+                table, self.sampler.probability("purity", reco), weights
+            )
+            unsupported += float(weights[0] @ ~self.corrector.supports(table))
+        return sums, unsupported
 
     def _fit(self, references: References) -> None:
         plan = self.plan._replace(iterations=0) if self.too_few else self.plan
@@ -106,16 +123,7 @@ class Unfolding:
         events = np.inf if plan.iterations == 0 else self.events
         self.corrector = Corrector(references, events, self.tally.total)
         self.bootstraps = plan.replicas.data_bootstraps if plan.replicas else 0
-        log.info("Comparing %d events with the simulation.", self.tally.passed)
-        sums = np.zeros(1)
-        for chunk, _, weights in self._pieces():
-            reco = chunk.level("reco")
-            table, weights = self.sampler.chain.summarise("reco", reco), weights[:, reco.passed]
-            sums = sums + self.corrector.sums(
-                table, self.sampler.probability("purity", reco), weights
-            )
-            self.unsupported += float(weights[0] @ ~self.corrector.supports(table))
-
+        sums, self.unsupported = self._sums()
         signal = self.tally.total - background_total(self.nominal.background)
         self.events *= max(1 - self.unsupported / signal, 0)
         if plan.iterations != 0 and not notes.enough(self.events, self.nominal.simulation):
@@ -139,14 +147,14 @@ class Unfolding:
     def _weighted(self, draws: Draws, weights: np.ndarray) -> tuple[Families, np.ndarray]:
         """The rows' weights from those of their events, and how they count towards the yield."""
         weights = weights[:, draws.event] * (draws.purity / draws.efficiency)
-        if self.correction is None:
+        if (correction := self.correction or self._calibration) is None:
             return {NOMINAL: weights}, np.ones(len(draws.event))
         _, first, again = np.unique(draws.event, return_index=True, return_inverse=True)
         reco = self.sampler.chain.summarise("reco", draws.reco[first])[:, again]
         drawn = self.sampler.chain.summarise("part", draws.part)
         found = {
             family: factors * (weights[1:] if family == DATA else weights[0])
-            for family, factors in self.corrector.factors(self.correction, reco, drawn).items()
+            for family, factors in self.corrector.factors(correction, reco, drawn).items()
         }
         if not all(np.isfinite(each).all() for each in found.values()):
             raise DivergenceError(
@@ -154,6 +162,8 @@ class Unfolding:
                 "events with extreme or cancelling weights."
             )
         found |= {_UNITERATED: weights[:1]} if HISTORY in found else {}
+        if self.correction is None:
+            found = {NOMINAL: weights, _CALIBRATED: found[NOMINAL]}
         return found, self.corrector.counted(reco, draws.efficiency)
 
     def _drawn(self, samples: int) -> Iterator[tuple[Events, Families, np.ndarray]]:
@@ -190,7 +200,7 @@ class Unfolding:
         """The result. Its last chunk holds the metadata, which extends the model's."""
         described = {**metadata, "seed": int(self.plan.seed), "samples": int(samples)}
         described |= self._record(metadata)
-        kept: dict[str, list[np.ndarray]] = {HISTORY: [], _UNITERATED: []}
+        kept: dict[str, list[np.ndarray]] = {HISTORY: [], _UNITERATED: [], _CALIBRATED: []}
         left = self.tally.passed * samples
         for events, weights in self._normalised(samples, scratch):
             nominal = weights.pop(NOMINAL)[0]
@@ -203,6 +213,8 @@ class Unfolding:
             if not left and kept[HISTORY]:
                 extras["iteration_weights"] = np.hstack(kept[HISTORY])
                 extras["uniterated_weights"] = np.hstack(kept[_UNITERATED])[0]
+            if not left and kept[_CALIBRATED]:
+                extras["calibrated_weights"] = np.hstack(kept[_CALIBRATED])[0]
             yield replace(
                 events, weights=nominal, replicas=replicas, extras=extras, metadata=described
             )

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxunfold.physics.jets import Jets
-from jaxunfold.physics.kinematics import Momenta, jet_momenta, wrap
+from jaxunfold.physics.kinematics import Momenta, wrap
 
 Column = Float[np.ndarray, " n"]
 
@@ -17,7 +17,6 @@ Column = Float[np.ndarray, " n"]
 # and a jet of one constituent has no mass.
 _SOFTEST = 1e-3
 _LIGHTEST = 0.1
-_MOST_STRETCH = 3.0
 
 
 def log_pt(pt: Column) -> Column:
@@ -117,23 +116,3 @@ def direction(momenta: Float[np.ndarray, "n 4"]) -> tuple[Column, Column]:
     """(η, φ) of `cartesian` momenta."""
     xp, (_, px, py, pz) = momenta.__array_namespace__(), momenta.T
     return xp.arcsinh(pz / xp.hypot(px, py)), xp.arctan2(py, px)
-
-
-def summing_to(jets: Jets, target: Momenta) -> Jets:
-    """Shift, stretch and scale each jet's constituents so that they add up to `target`.
-
-    The mass follows from stretching the angles about the axis, by a factor of 3 at most.
-    """
-    stretched = np.ones(len(jets))
-    for _ in range(7):
-        now = jet_momenta(jets)
-        wanted = (target.m / target.pt) / np.maximum(now.m / now.pt, 1e-12)
-        total = np.clip(stretched * wanted, 1 / _MOST_STRETCH, _MOST_STRETCH)
-        stretch, stretched = jets.spread(total / stretched), total
-        d_eta, d_phi = offsets(jets.eta, jets.phi, jets.spread(now.eta), jets.spread(now.phi), None)
-        axis = jets.spread(target.eta), jets.spread(target.phi)
-        jets = Jets(
-            jets.counts, jets.pt, *directions(d_eta * stretch, d_phi * stretch, *axis, None)
-        )
-    scale = jets.spread(target.pt / jet_momenta(jets).pt)
-    return Jets(jets.counts, jets.pt * scale, jets.eta, jets.phi)

@@ -20,7 +20,7 @@ KEY = jax.random.key(0)
 
 def stages(config):
     config = validate(config, GenerativeConfig)
-    scalers = Scalers(constants={"pt offset": 0.0})
+    scalers = Scalers(constants={"pt offset": 0.0, "radius": 0.4})
     return {kind.name: kind(config, scalers) for kind in stage_types(config.network)}
 
 
@@ -62,7 +62,9 @@ def test_a_flows_points_are_the_true_four_momenta(zjets, size, name):
 @pytest.mark.parametrize("size", ["quick", "paper"])
 @pytest.mark.parametrize("name", ["jet", "constituents"])
 def test_the_angles_velocity_moves_a_particle_along_the_four_velocity(zjets, size, name):
-    stage = stages(f"zjets:{size},lgatr")[name]
+    config = jaxunfold.get_config(f"zjets:{size},lgatr")
+    config.constituents.gaussian = False  # Its Jacobian is left to the network.
+    stage = stages(config)[name]
     stage.examples(*levels(zjets[:500]))
     target, _ = batch_of(stage, zjets[:6])
     x, moving = target.values.astype(float), target.rank >= (name == "constituents")

@@ -77,6 +77,18 @@ def test_the_job_leaves_its_outputs_and_improves_on_the_detector(workdir):
     assert (workdir / "report.pdf").read_bytes().startswith(b"%PDF")
 
 
+def test_calibrated_weights_are_reported_apart_and_remove_the_networks_errors(workdir):
+    result = jaxunfold.read(workdir / "unfolded.h5")
+    assert result.metadata["prior"] == "kept"
+    assert not np.allclose(result.extras["calibrated_weights"], result.weights)
+    found = json.loads((workdir / "metrics.json").read_text())["observables"]
+    plain, calibrated = (
+        sum(found[name][key] for name in ("tau1", "tau21", "m_sd", "theta_dyg", "kt_dyg"))
+        for key in ("delta", "calibrated_delta")
+    )
+    assert calibrated < 0.7 * plain
+
+
 def test_a_killed_job_resumes_to_the_same_result(tmp_path, command, arguments, workdir):
     line = [sys.executable, "-m", "jaxunfold.train", *arguments, "--workdir", tmp_path]
     with subprocess.Popen(line, stderr=subprocess.DEVNULL) as process:

@@ -18,19 +18,24 @@ IDENTITY = np.stack([np.zeros(DRAWS), np.arange(DRAWS)], 1).astype(np.uint32)
 
 
 def chain_of(config):
-    return Chain(validate(config, GenerativeConfig), Scalers(constants={"pt offset": 0.0}))
+    return Chain(
+        validate(config, GenerativeConfig), Scalers(constants={"pt offset": 0.0, "radius": 0.4})
+    )
 
 
 def trained(name, reco, part, steps, paper_coordinates=False, weights=None):
     config = get_config("zjets")
     config[name].schedule.update(steps=steps, batch_size=128, validations=1, learning_rate=1e-2)
-    config[name].network.width = 24
+    config[name].network.width = 48 if name == "jet" and not paper_coordinates else 24
     if name != "multiplicity":
         config[name].network.update(encoder_blocks=0, decoder_blocks=2)
     config.constituents.sum_to_jet = False
+    if name == "constituents":
+        config.jet.substructure = ()
     if paper_coordinates:
         config.enriched_inputs = False
         config.jet.core = config.constituents.core = None
+        config.jet.update(gaussian=False, leading=0, substructure=())
     stage = getattr(chain_of(config), name)
     examples = stage.examples(reco, part)
     stage.plan(examples)
@@ -83,9 +88,25 @@ def test_jet_recovers_a_gaussian_posterior_and_crosses_the_seam(paper_coordinate
     )
     stage, params = trained("jet", reco, part, 1500, paper_coordinates)
     for measured, angle in ((5.0, 3.1), (6.0, -1.0)):
-        jet = stage.sample(params, pairs(measured, angle), np.full(DRAWS, 2), IDENTITY, KEY)
+        jet = stage.sample(params, pairs(measured, angle), np.full(DRAWS, 2), IDENTITY, KEY)[1]
         assert_posterior(np.log(jet.pt), 5.5 + 0.64 * (measured - 5.5), 0.24)
         assert_posterior(wrap(jet.phi - angle), 0, 0.3)
+
+
+def test_jet_draws_its_axis_and_substructure_from_the_measured_constituents():
+    # The true axis lies on the leading constituent, and the true gap is the measured one.
+    rng = np.random.default_rng(0)
+    log_pt, tilt, gap = rng.uniform((5, -np.pi, 0.1), (6, np.pi, 0.3), (EVENTS, 3)).T
+    reco = pairs(log_pt, tilt=tilt, gap=gap, size=EVENTS)
+    eta, phi = reco.jets.eta[::2], reco.jets.phi[::2]
+    stage, params = trained("jet", reco, pairs(log_pt, phi, tilt, eta, gap, EVENTS), 1000)
+    for tilt, gap, score in ((1, 0.15, -0.67), (-2, 0.25, 0.67)):
+        given = pairs(tilt=tilt, gap=gap)
+        _, jet, substructure = stage.sample(params, given, given.counts, IDENTITY, KEY)
+        assert np.median(jet.eta) == pytest.approx(given.jets.eta[0], abs=0.008)
+        assert np.median(jet.phi) == pytest.approx(given.jets.phi[0], abs=0.008)
+        angle = substructure[:, stage.settings.substructure.index("theta_dyg")]
+        assert np.median(angle) == pytest.approx(score, abs=0.1)
 
 
 @pytest.mark.parametrize("paper_coordinates", [False, True])
@@ -100,7 +121,7 @@ def test_constituents_recover_a_gaussian_posterior(paper_coordinates):
     stage, params = trained("constituents", reco, part, 1000, paper_coordinates)
     for measured in (-0.5, 0.4):
         given = pairs(phi=3.13, tilt=measured)
-        jets = stage.sample(params, given, given.counts, given.momenta, IDENTITY, KEY)
+        jets = stage.sample(params, given, stage.outline(given), IDENTITY, KEY)
         drawn = np.arctan2(wrap(jets.phi[::2] - jets.phi[1::2]), jets.eta[::2] - jets.eta[1::2])
         assert_posterior(drawn, 0.64 * measured, 0.24)
 

@@ -25,12 +25,3 @@ def test_an_offset_takes_the_short_way_round():
 def test_pt_maps_invert(pt_map):
     pt = np.array([101, 200, 5000.0])
     np.testing.assert_allclose(pt_map.inverse(pt_map.forward(pt)), pt)
-
-
-def test_constituents_can_be_made_to_sum_to_a_jet(zjets):
-    jets = zjets.jets("part")[:500]
-    jets = jets[jets.counts > 2]
-    now = jet_momenta(jets)
-    target = now._replace(pt=1.1 * now.pt, eta=now.eta + 0.1, phi=wrap(now.phi + 3), m=0.8 * now.m)
-    reached = jet_momenta(coordinates.summing_to(jets, target))
-    np.testing.assert_allclose(reached, target, rtol=1e-5, atol=1e-5)
