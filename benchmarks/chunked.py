@@ -40,10 +40,10 @@ def train(path: Path) -> dict:
 
 
 def run(data: Path | None) -> Outcome:
-    spawn = multiprocessing.get_context("forkserver")
+    fresh = multiprocessing.get_context("forkserver")
     with TemporaryDirectory() as folder:
         large = Path(folder, "large.h5")
         eventfile.write_chunks(large, [load(data, "zjets")] * 10)
-        with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as processes:
+        with ProcessPoolExecutor(1, fresh, max_tasks_per_child=1) as processes:
             rows = list(processes.map(train, [path_of(data, "zjets"), large]))
     return Outcome(rows, None, {"memory growth": rows[1]["peak GB"] / rows[0]["peak GB"]})

@@ -24,7 +24,7 @@ from jaxunfold.training.steps import Params, advance, initial_state
 
 BLOCK = 2048  # Rows evaluated at once, few enough to stay in a CPU's cache.
 LOGIT_LIMIT = 10.0
-NUMERATOR, DENOMINATOR = 0, 1
+DENOMINATOR = 1  # Among the classes, after the numerator.
 _RATIO = 0  # The first output.
 _SIGNED_NEWTON_STEPS = 4
 _FEWEST_STEPS = 32

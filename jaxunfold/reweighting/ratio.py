@@ -1,6 +1,6 @@
-"""One classifier on a table of features: a density ratio, and weights turned positive."""
+"""One classifier on a table of features: a density ratio, and the share of net weight."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -77,19 +77,6 @@ class Ratio:
         logits = _evaluate(Classifier(self.network), self.params, padded(inputs))[0]
         return self.norm * np.exp(np.asarray(logits, np.float64)[: len(inputs)])
 
-    def arrays(self) -> dict[str, Any]:
-        """All that it learned, as nested dicts of arrays."""
-        scaler = {name: getattr(self.scaler, name) for name in ("shapes", "mean", "matrix")}
-        return {"params": self.params, "scaler": scaler, "norm": np.float64(self.norm)}
-
-    @classmethod
-    def from_arrays(
-        cls, arrays: Mapping[str, Any], names: tuple[str, ...], network: Network = _NETWORK
-    ) -> Self:
-        """The inverse of `arrays`. `names` are `scaler.names`."""
-        scaler = Scaler(tuple(names), **arrays["scaler"])
-        return cls(network, scaler, arrays["params"], float(arrays["norm"]))
-
 
 def net_share(
     columns: Columns, weights: Rows, seed: int | np.random.Generator = 0
@@ -104,11 +91,3 @@ def net_share(
         return lambda others: np.ones(len(next(iter(others.values()))))
     odds = Ratio.fit(columns, np.maximum(-weights, 0), np.maximum(weights, 0), seed)
     return lambda others: np.maximum(2 / (1 + odds(others)) - 1, 0)
-
-
-def positive_weights(columns: Columns, weights: Rows, seed: int | np.random.Generator = 0) -> Rows:
-    """Weights of 0 or more that give the same distribution of `columns`, and the same total."""
-    if not (weights < 0).any():
-        return weights
-    resampled = np.abs(weights) * net_share(columns, weights, seed)(columns)
-    return resampled * (weights.sum() / resampled.sum())
