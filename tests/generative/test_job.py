@@ -13,6 +13,7 @@ import pytest
 
 import jaxunfold
 from jaxunfold import Events, InputError, Jets, Level
+from jaxunfold.analysis.closure import compare
 from jaxunfold.data.eventfile import write
 from jaxunfold.generative import sampler
 from jaxunfold.physics.kinematics import jet_momenta
@@ -77,16 +78,18 @@ def test_the_job_leaves_its_outputs_and_improves_on_the_detector(workdir):
     assert (workdir / "report.pdf").read_bytes().startswith(b"%PDF")
 
 
-def test_calibrated_weights_are_reported_apart_and_remove_the_networks_errors(workdir):
-    result = jaxunfold.read(workdir / "unfolded.h5")
+def test_calibrated_weights_are_reported_apart_and_lessen_the_networks_errors(workdir, simulation):
+    result, truth = jaxunfold.Result.read(workdir), jaxunfold.Result.from_events(simulation)
     assert result.metadata["prior"] == "kept"
-    assert not np.allclose(result.extras["calibrated_weights"], result.weights)
-    found = json.loads((workdir / "metrics.json").read_text())["observables"]
+    # Few bins, or the noise of these few jets would outweigh the errors.
+    true = [truth.histogram(name, 4) for name in ("tau1", "tau21", "m_sd", "theta_dyg", "kt_dyg")]
     plain, calibrated = (
-        sum(found[name][key] for name in ("tau1", "tau21", "m_sd", "theta_dyg", "kt_dyg"))
-        for key in ("delta", "calibrated_delta")
+        sum(compare(each.histogram(one.names[0], one.edges), one).delta for one in true)
+        for each in (result, result.with_weights(result.extras["calibrated_weights"]))
     )
     assert calibrated < 0.7 * plain
+    reported = json.loads((workdir / "metrics.json").read_text())["observables"]["m_sd"]
+    assert reported["calibrated_delta"] < reported["delta"]
 
 
 def test_a_killed_job_resumes_to_the_same_result(tmp_path, command, arguments, workdir):

@@ -39,7 +39,9 @@ def small_stage(precision="float32", shapes=((32, 24), (48, 40))):
     config.constituents.network.update(width=8, heads=1, encoder_blocks=0, decoder_blocks=1)
     config.constituents.schedule.update(batch_size=11, optimizer="adam")
     config.constituents.solver.update(method="euler", steps=2)
-    stage = ConstituentStage(validate(config, GenerativeConfig), Scalers(), shapes)
+    stage = ConstituentStage(
+        validate(config, GenerativeConfig), Scalers(constants={"radius": 0.4}), shapes
+    )
     events = read(sample_path("zjets"))[:200]
     events = events[(events.jets("part").counts < 40) & (events.jets("reco").counts < 36)]
     examples = stage.examples(Observed(events.jets("reco")), Observed(events.jets("part")))
