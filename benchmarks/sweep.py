@@ -40,7 +40,9 @@ def run(data: Path | None) -> Outcome:
     for rate, seed in itertools.product(RATES, SEEDS):
         config = get_config("zjets")
         config.seed, config.jet.schedule.steps = seed, STEPS
-        config.jet.schedule.learning_rate = rate
+        config.jet.schedule.update(learning_rate=rate, batch_size=256)
+        config.jet.update(substructure=(), leading=0, gaussian=False)
+        config.jet.network.update(width=32, heads=2, decoder_blocks=2)
         configs.append(checked(config.to_dict()))
 
     compiling = []
